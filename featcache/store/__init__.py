@@ -1,0 +1,1 @@
+"""Shards, manifests and statistics on disk."""

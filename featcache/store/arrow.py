@@ -1,0 +1,38 @@
+"""Between numpy and Arrow without copies.
+
+pyarrow's own conversions import pandas where it is installed, which takes longer than opening a cache.
+"""
+
+import sys
+
+import numpy as np
+import pyarrow as pa
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    """A read-only view of a numeric array without nulls."""
+    dtype = np.dtype(
+        {"double": "float64", "float": "float32", "halffloat": "float16"}.get(name := str(array.type), name)
+    )
+    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    values = np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def keep_pandas_out() -> None:
+    """Make pyarrow's one unasked look for pandas fail. Only for processes that are featcache's own."""
+    sys.meta_path.insert(0, _NoPandas)
+    try:
+        pa.array([0])
+    finally:
+        sys.meta_path.pop(0)

@@ -1,0 +1,164 @@
+"""An open cache: its description, its memory-mapped manifest and its features."""
+
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from featcache.errors import CacheError, unknown
+from featcache.store.arrow import to_numpy
+from featcache.store.description import Description, load_description
+from featcache.store.files import ShardFiles
+from featcache.store.locks import lease
+from featcache.store.moments import HIGH, LOW, MEAN, SQUARES, merge, summarise
+
+SCAN_BYTES = 1 << 22
+
+
+class Spans(NamedTuple):
+    """Stretches of one field: for each, the manifest row, the first row in time and the length."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    def take(self, which: Any) -> "Spans":
+        return Spans(self.rows[which], self.starts[which], self.lengths[which])
+
+
+class Cache:
+    """One committed version of a cache. Later builds and prunes do not change what it reads."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], description: Description | None = None, manifest: pa.Table | None = None
+    ) -> None:
+        self.description = description or load_description(path)
+        self.path = Path(path).absolute() if Path(path).is_dir() else Path(path).absolute().parent
+        self.manifest = open_manifest(self.path / self.description.manifest) if manifest is None else manifest
+        self.files = ShardFiles(self.path / "shards", self.description.shards)
+        self.names = set(self.manifest.schema.names)
+        self.public = [*self.description.columns, *(f"{name}_length" for name in self.description.fields)]
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self.path, self.description)
+
+    def column(self, name: str) -> pa.Array:
+        column = self.manifest[name]
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+    def array(self, name: str) -> np.ndarray:
+        """A numeric manifest column, mapped."""
+        if name not in self._arrays:
+            self._arrays[name] = to_numpy(self.column(name))
+        return self._arrays[name]
+
+    def split_rows(self, split: str | None) -> np.ndarray:
+        """The manifest rows in a split. A time split holds a part of every item."""
+        splits = list(self.description.splits)
+        if split is not None and split not in splits:
+            raise unknown("split", split, splits)
+        if split is None or self.description.time_split:
+            return np.arange(self.manifest.num_rows)
+        return np.flatnonzero(to_numpy(self.column("split").indices) == splits.index(split))
+
+    def class_counts(self, label: str, split: str | None = None) -> np.ndarray:
+        """How many items each class has."""
+        codes = self.array(f"_{label}_class")
+        codes = codes if split is None else codes[self.split_rows(split)]
+        return np.bincount(codes, minlength=len(self.description.classes[label]))
+
+    def spans(self, field: str, rows: np.ndarray, split: str | None = None) -> Spans:
+        """What `split` holds of `field` in these items."""
+        lengths = self.array(f"{field}_length")[rows]
+        lead, shares = next(iter(self.description.fields)), self.description.time_split
+        ratio = self.description.ratio(field, lead)
+        if split is None or not shares or ratio is None:
+            return Spans(rows, np.zeros(len(rows), np.int64), lengths)
+        bounds = time_bounds(shares, split, self.array(f"{lead}_length")[rows])
+        start, stop = (np.minimum(np.rint(bound * ratio).astype(np.int64), lengths) for bound in bounds)
+        return Spans(rows, start, stop - start)
+
+    def read(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray) -> None:
+        """Copy each span, as stored, to its row `targets[i]` of `out`."""
+        width = self.description.fields[field].row_bytes
+        shards = self.array(f"_{field}_shard")[spans.rows]
+        positions = (
+            self.files.data_offsets[shards] + (self.array(f"_{field}_offset")[spans.rows] + spans.starts) * width
+        )
+        self.files.copy(shards, positions, spans.lengths * width, out, targets * width)
+
+    def read_one(self, field: str, row: int) -> np.ndarray:
+        """A copy of one item's field, as readers get it."""
+        about = self.description.fields[field]
+        out = np.empty((self.array(f"{field}_length").item(row), *about.shape), about.dtype)
+        shard = self.array(f"_{field}_shard").item(row)
+        first = self.array(f"_{field}_offset").item(row)
+        position = self.description.shards[shard].data_offset + first * about.row_bytes
+        self.files.read(shard, position, out.reshape(-1).view(np.uint8).data)
+        return about.serve(out)
+
+    def moments(self, field: str, spans: Spans, run: Callable[..., Iterator[Any]] = map) -> np.ndarray:
+        """The moments of the spans: stored ones for whole long items, a scan for the rest. `run` is a `map`."""
+        about = self.description.fields[field]
+        channels = about.shape[0] if about.shape else 1
+        positions = self.array(f"_{field}_moments")[spans.rows]
+        stored = (positions >= 0) & (spans.lengths == self.array(f"{field}_length")[spans.rows])
+        shards, positions = self.array(f"_{field}_shard")[spans.rows[stored]], positions[stored]
+        step = SCAN_BYTES // (40 * channels) + 1
+
+        def fetch(at: int) -> np.ndarray:
+            part = slice(at, at + step)
+            out = np.empty((len(shards[part]), 5, channels))
+            sizes = np.full(len(out), out[0].nbytes)
+            self.files.copy(shards[part], positions[part], sizes, out, np.cumsum(sizes) - sizes)
+            return merge(out)
+
+        def scan(piece: Spans) -> np.ndarray:
+            out = np.empty((piece.lengths.sum(), *about.shape), about.dtype)
+            self.read(field, piece, out, np.cumsum(piece.lengths) - piece.lengths)
+            return summarise(out)
+
+        pieces = _pieces(spans.take(~stored), SCAN_BYTES // about.row_bytes + 1)
+        parts = [summarise(np.empty((0, channels))), *map(fetch, range(0, len(shards), step)), *run(scan, pieces)]
+        moments = merge(np.stack(parts))
+        moments[[MEAN, LOW, HIGH]] *= about.gain or 1
+        moments[SQUARES] *= (about.gain or 1) ** 2
+        return moments
+
+
+def _pieces(spans: Spans, size: int) -> Iterator[Spans]:
+    """The same rows, regrouped into pieces of `size` rows."""
+    ends = np.cumsum(spans.lengths)
+    for low in range(0, int(ends[-1]) if len(ends) else 0, size):
+        inside = slice(np.searchsorted(ends, low, "right"), np.searchsorted(ends, low + size) + 1)
+        rows, starts, lengths = spans.take(inside)
+        skipped = np.maximum(low - (ends[inside] - lengths), 0)
+        yield Spans(rows, starts + skipped, lengths - skipped - np.maximum(ends[inside] - low - size, 0))
+
+
+def time_bounds(shares: dict[str, Any], split: str, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where `split` starts and stops in items of these lengths. A share is rows, a fraction or "rest"."""
+    sizes = {name: n * (lengths if isinstance(n, float) else 1) for name, n in shares.items() if n != "rest"}
+    edges = [np.zeros(len(lengths))]
+    for name in shares:
+        edges.append(edges[-1] + (sizes.get(name, np.maximum(lengths - sum(sizes.values()), 0))))
+    at = list(shares).index(split)
+    start, stop = (np.minimum((edge + 1e-6).astype(np.int64), lengths) for edge in edges[at : at + 2])
+    return start, stop
+
+
+def open_manifest(path: Path, leased: bool = True) -> pa.Table:
+    """Map a manifest. The map keeps the file open, and with it the lease that `prune` respects."""
+    try:
+        with open(path, "rb") as file:
+            if leased:
+                lease(file.fileno())
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return pa.ipc.open_file(pa.py_buffer(mapped)).read_all()
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise CacheError(f"{path} cannot be read ({error}). Run `featcache build` again to repair it.") from None

@@ -1,0 +1,134 @@
+"""Copy spans of shards into arrays, with a bounded number of open files."""
+
+import mmap
+import os
+import sys
+import threading
+import time
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from featcache.errors import CacheError
+from featcache.store.description import ShardEntry
+
+SMALL_SPAN = 16384  # bytes below which a system call per span costs more than the copy
+
+
+def _most_open() -> int:
+    """How many shards stay open. Each takes up to two descriptors, and most are left to the user."""
+    if sys.platform == "win32":
+        return 256
+    import resource
+
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(4, min(allowed // 6, 4096)) if allowed > 0 else 4096
+
+
+class _OpenShard:
+    """Closes itself once dropped, so no thread can lose a descriptor that it is reading from."""
+
+    descriptor = -1
+
+    def __init__(self, path: str, size: int, owner: object) -> None:
+        self.path, self.size, self.lock = path, size, threading.Lock()
+        try:
+            self.descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        except FileNotFoundError:
+            raise self.damage("is missing") from None
+        self.check()
+
+    def check(self) -> None:
+        found = os.fstat(self.descriptor).st_size
+        if found != self.size:
+            raise self.damage(f"has {found:,} bytes instead of {self.size:,}")
+
+    def damage(self, what: str) -> CacheError:
+        return CacheError(f"Shard {self.path} {what}. Run `featcache build` again to repair the cache.")
+
+    @cached_property
+    def map(self) -> mmap.mmap:
+        return mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
+
+    def seek_and_read(self, descriptor: int, buffers: tuple[memoryview], position: int) -> int:
+        """`os.preadv` for systems without it."""
+        with self.lock, open(descriptor, "rb", buffering=0, closefd=False) as file:
+            file.seek(position)
+            return file.readinto(buffers[0])
+
+    def __del__(self, close: object = os.close) -> None:
+        if self.descriptor >= 0:
+            close(self.descriptor)  # type: ignore[operator]
+
+
+_open = lru_cache(_most_open())(_OpenShard)
+
+
+class ShardFiles:
+    """The shards of one cache. Reads go through the kernel, so a cut file is an error instead of a crash."""
+
+    def __init__(self, folder: Path, entries: list[ShardEntry]) -> None:
+        self._prefix, self._entries, self._owner = f"{folder}{os.sep}", entries, object()
+        self.data_offsets = np.array([entry.data_offset for entry in entries], dtype=np.int64)
+        self._cold = False
+
+    def _shard(self, number: int) -> _OpenShard:
+        entry = self._entries[number]
+        return _open(self._prefix + entry.name, entry.size, self._owner)
+
+    def read(self, number: int, position: int, into: memoryview) -> None:
+        shard = self._shard(number)
+        read = getattr(os, "preadv", shard.seek_and_read)
+        while len(into):
+            done = read(shard.descriptor, (into,), position)
+            if not done:
+                raise shard.damage("is cut short")
+            into, position = into[done:], position + done
+
+    def copy(
+        self, shards: np.ndarray, positions: np.ndarray, sizes: np.ndarray, out: np.ndarray, targets: np.ndarray
+    ) -> None:
+        """Copy `sizes` bytes from `positions` in `shards` to the byte offsets `targets` of `out`."""
+        if not out.size or not len(shards):
+            return
+        raw = out.reshape(-1).view(np.uint8)
+        order = np.argsort(shards, kind="stable")
+        shards, positions, sizes, targets = shards[order], positions[order], sizes[order], targets[order]
+        edges = [0, *(np.flatnonzero(shards[1:] != shards[:-1]) + 1).tolist(), len(shards)]
+        groups = [(int(shards[low]), low, high) for low, high in zip(edges, edges[1:])]
+        if len(shards) >= 8 * len(groups) and 0 < sizes[0] <= SMALL_SPAN and (sizes == sizes[0]).all():
+            for number, low, high in groups:
+                self._gather(number, positions[low:high], int(sizes[0]), raw, targets[low:high])
+        else:
+            self._read_each(groups, list(zip(positions.tolist(), sizes.tolist(), targets.tolist())), raw.data)
+
+    def _gather(self, number: int, positions: np.ndarray, size: int, raw: np.ndarray, targets: np.ndarray) -> None:
+        """Many small spans of one size, such as windows or table rows: one indexing operation on a map."""
+        shard = self._shard(number)
+        shard.check()
+        if positions.max() + size > shard.size:
+            raise shard.damage("is shorter than the manifest says")
+        source = np.ndarray(shard.size - size + 1, f"V{size}", shard.map, strides=(1,))
+        np.ndarray(len(raw) - size + 1, f"V{size}", raw, strides=(1,))[targets] = source[positions]
+
+    def _read_each(
+        self, groups: list[tuple[int, int, int]], spans: list[tuple[int, int, int]], raw: memoryview
+    ) -> None:
+        began = time.perf_counter()
+        if self._cold and hasattr(os, "posix_fadvise"):  # let the disk fetch all the spans at once
+            for number, low, high in groups:
+                shard = self._shard(number)
+                for position, size, _ in spans[low:high]:
+                    os.posix_fadvise(shard.descriptor, position, size or 1, os.POSIX_FADV_WILLNEED)
+        for number, low, high in groups:
+            shard = self._shard(number)
+            read, descriptor = getattr(os, "preadv", shard.seek_and_read), shard.descriptor
+            for position, size, target in spans[low:high]:
+                into = raw[target : target + size]
+                if read(descriptor, (into,), position) != size:
+                    self.read(number, position, into)
+        self._cold = time.perf_counter() - began > len(spans) * 10e-6 + len(raw) / 4e9
+
+    def __del__(self, forget: object = _open.cache_clear) -> None:
+        forget()  # type: ignore[operator]

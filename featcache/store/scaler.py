@@ -1,0 +1,87 @@
+"""Per-channel scaling, shared by training and inference."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from featcache.errors import unknown
+from featcache.store.moments import FOLDED_WIDTH
+
+SCALES = ("standard", "minmax", "item")
+
+
+def per_field(option: Any, fields: Sequence[str]) -> dict[str, Any]:
+    """An option by field. A bare value means the first field."""
+    if not isinstance(option, Mapping):
+        return {} if option is None else {fields[0]: option}
+    for name in option:
+        if name not in fields:
+            raise unknown("field", name, fields)
+    return {name: value for name, value in option.items() if value is not None}
+
+
+class Scaler:
+    """Maps a field to `(x - offset) / scale` per channel, like scikit-learn's StandardScaler or MinMaxScaler.
+
+    `count`, `mean`, `std`, `min` and `max` describe the fitted values. A constant channel has a scale of 1.
+    """
+
+    def __init__(self, moments: Any, kind: str = "standard") -> None:
+        if kind not in SCALES:
+            raise unknown("scale", kind, SCALES)
+        self.kind = kind
+        self.count, self.mean, squares, self.min, self.max = np.array(moments, dtype=np.float64)
+        varies = self.max > self.min
+        self.std = np.where(varies, np.sqrt(squares / np.maximum(self.count, 1)), 0)
+        self.offset = np.where(self.count > 0, np.where(varies & (kind != "minmax"), self.mean, self.min), 0)
+        spread = self.max - self.min if kind == "minmax" else self.std
+        self.scale = np.where(spread > 0, spread, 1)
+        self._steps: dict[np.dtype, list[tuple[np.ufunc, np.ndarray]]] = {}
+
+    def transform(self, values: Any) -> Any:
+        """Scale a tensor or array whose last axis is the channels."""
+        return _like(values, (_widened(values) - _like(values, self.offset, True)) / _like(values, self.scale, True))
+
+    def inverse_transform(self, values: Any) -> Any:
+        """Undo `transform`, as for a model's predictions."""
+        return _like(values, _widened(values) * _like(values, self.scale, True) + _like(values, self.offset, True))
+
+    def apply(self, values: np.ndarray) -> None:
+        """Scale contiguous floats in place."""
+        if values.dtype not in self._steps:
+            self._steps[values.dtype] = self._plan(values.dtype)
+        flat = values.reshape(-1)
+        for operation, operand in self._steps[values.dtype]:
+            whole = len(flat) - len(flat) % len(operand)
+            folded, rest = flat[:whole].reshape(-1, len(operand)), flat[whole:]
+            operation(folded, operand, out=folded)
+            operation(rest, operand[: len(rest)], out=rest)
+
+    def _plan(self, dtype: np.dtype) -> list[tuple[np.ufunc, np.ndarray]]:
+        rounded = self.offset.astype(dtype)
+        steps: list[tuple[np.ufunc, np.ndarray]] = [(np.subtract, rounded), (np.divide, self.scale)]
+        lost = (rounded - self.offset) / self.scale
+        if np.abs(lost).max() > 1e-6:  # a mean far larger than the spread loses digits in float32
+            steps.append((np.add, lost))
+        fold = max(1, FOLDED_WIDTH // len(rounded))
+        return [(operation, np.tile(operand.astype(dtype), fold)) for operation, operand in steps]
+
+    def __repr__(self) -> str:
+        return f"Scaler({self.kind}, {len(self.offset)} channels, fitted on {int(self.count.max()):,} rows)"
+
+
+def _widened(values: Any) -> Any:
+    """The values in float64, where their device has it."""
+    if not hasattr(values, "new_tensor"):
+        return np.asarray(values, np.float64)
+    return values.float() if values.is_mps else values.double()
+
+
+def _like(model: Any, values: Any, wide: bool = False) -> Any:
+    """`values` as the same sort of array as `model`: in float64 if `wide`, else in `model`'s float type."""
+    if not hasattr(model, "new_tensor"):
+        return values if wide else values.astype(np.result_type(np.asarray(model), np.float32))
+    if wide:
+        return _widened(model.new_empty(0)).new_tensor(values)
+    return values.to(model.dtype) if model.is_floating_point() else values.float()
