@@ -1,0 +1,1 @@
+"""Listing items, decoding audio and reading tables."""

@@ -1,0 +1,160 @@
+"""From decoded blocks to mono samples at a wanted rate, in bounded memory."""
+
+import math
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featcache.errors import DataError
+from featcache.inputs.decode import BLOCK, Blocks, decode
+from featcache.inputs.files import Source
+
+IN_MEMORY = 1 << 23  # samples; a longer signal goes to a scratch file
+FULL_SCALE = 0.999
+OVERRUN = 0.1  # seconds by which a segment may end after its recording: annotations are often rounded
+
+Segment = tuple[float, float | None]  # start and end in seconds; None is the recording's end
+
+
+class Spool:
+    """A long signal in a scratch file, sliced like an array."""
+
+    def __init__(self, blocks: Iterable[np.ndarray], scratch: Path | None) -> None:
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._length = sum(self._file.write(np.ascontiguousarray(block).data) for block in blocks) // 4
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, where: slice) -> np.ndarray:
+        start, stop, _ = where.indices(self._length)
+        out = np.empty(max(stop - start, 0), np.float32)
+        self._file.seek(4 * start)
+        self._file.readinto(out.data)
+        return out
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+Signal = np.ndarray | Spool
+
+
+def pieces(signal: Signal, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+    stop = len(signal) if stop is None else stop
+    return (signal[at : min(at + BLOCK, stop)] for at in range(start, stop, BLOCK))
+
+
+class Recording:
+    """One decoded file, or samples given directly. All fields and segments of a file share one Recording."""
+
+    def __init__(self, origin: Source | tuple[int, np.ndarray], scratch: Path | None = None) -> None:
+        self._origin, self._scratch = origin, scratch
+        self._name = origin.name if isinstance(origin, Source) else "The audio"
+        self._kept = None if isinstance(origin, Source) else [origin]
+        self._native: dict[int | None, Signal] = {}
+        self._latest: tuple[object, Signal, dict[str, Any]] | None = None
+        self._rate = self._channels = 0
+        self._cancels = False
+
+    def seconds(self) -> float:
+        return sum(len(block) for _, block in self._decoded()) / self._rate
+
+    def samples(self, rate: int, channel: int | None, segment: Segment | None) -> tuple[Signal, dict[str, Any]]:
+        """What `librosa.load` gives, and facts about the source. Channels are averaged unless one is named."""
+        if not self._latest or self._latest[0] != (rate, channel, segment):
+            facts: dict[str, Any] = {"peak": 0.0, "clipped": 0}
+            blocks = self._measured(self._cut(channel, segment) if segment else self._mono(channel), facts)
+            self._latest = (rate, channel, segment), self._collect(self._resampled(blocks, rate)), facts
+        return self._latest[1:]
+
+    def _decoded(self) -> Blocks:
+        """Decode, and keep a short recording for the next field."""
+        blocks = iter(self._kept) if self._kept else decode(self._origin)  # type: ignore[arg-type]
+        kept: list[tuple[int, np.ndarray]] = []
+        total = 0
+        for rate, block in blocks:
+            self._rate, self._channels, total = rate, block.shape[1], total + block.size
+            kept = [*kept, (rate, block)] if total <= IN_MEMORY else []
+            yield rate, block
+        self._kept = self._kept or kept
+
+    def _mono(self, channel: int | None) -> Iterator[np.ndarray]:
+        mixed = apart = 0.0
+        for _, block in self._decoded():
+            channels = block.shape[1]
+            if channel is not None and channel >= channels:
+                raise DataError(f"{self._name} has no channel {channel}: its channels are 0 to {channels - 1}.")
+            if block.dtype == np.uint8:
+                block = (block ^ 128).view(np.int8)
+            gain = 2.0 ** (1 - 8 * block.itemsize) if block.dtype.kind == "i" else 1.0
+            if channel is not None or channels == 1:
+                picked = block[:, channel or 0].astype(np.float32, copy=False)
+                yield picked if gain == 1 else np.multiply(picked, gain, out=picked)
+                continue
+            with np.errstate(all="ignore"):  # samples that are not finite are named later
+                mono = block.astype(np.float32, copy=False) @ np.full(channels, gain / channels, np.float32)
+                mixed += float(np.abs(mono[::101]).sum())
+                apart += float(np.abs(block[::101, 0] * gain).sum())
+            yield mono
+        self._cancels = mixed < 0.05 * apart / self._channels
+
+    def _cut(self, channel: int | None, segment: Segment) -> Iterator[np.ndarray]:
+        if channel not in self._native:
+            self._native[channel] = self._collect(self._mono(channel))
+        whole, (start, end) = self._native[channel], segment
+        first, last = round(start * self._rate), len(whole) if end is None else round(end * self._rate)
+        if first >= min(last, len(whole)) or last > len(whole) + OVERRUN * self._rate:
+            raise DataError(
+                f"{self._name} lasts {len(whole) / self._rate:.3f} s, so it has no segment from {start:g} s "
+                f"to {last / self._rate:g} s. Fix the times, which are in seconds."
+            )
+        yield from pieces(whole, first, min(last, len(whole)))
+
+    def _measured(self, blocks: Iterator[np.ndarray], facts: dict[str, Any]) -> Iterator[np.ndarray]:
+        length = 0
+        for block in blocks:
+            peak = max(float(block.max()), -float(block.min()))
+            if not math.isfinite(peak):
+                raise DataError(f"{self._name} has samples that are NaN or infinite. Export it again.")
+            if peak >= FULL_SCALE:
+                flat = np.abs(block) >= FULL_SCALE
+                facts["clipped"] += int(np.count_nonzero(flat[2:] & flat[1:-1] & flat[:-2]))
+            facts["peak"], length = max(facts["peak"], peak), length + len(block)
+            yield block
+        facts.update(clipped=facts["clipped"] / length, seconds=length / self._rate)
+        facts.update(source_rate=self._rate, channels=self._channels, cancels=self._cancels)
+
+    def _resampled(self, blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
+        blocks = chain([next(blocks)], blocks)  # the first block tells the rate
+        if rate == self._rate:
+            yield from blocks
+            return
+        import soxr
+
+        stream = soxr.ResampleStream(self._rate, rate, 1, quality="HQ")
+        step, taken, given = max(1, BLOCK * self._rate // rate), 0, 0
+        for block in blocks:
+            taken += len(block)
+            for at in range(0, len(block), step):
+                out = stream.resample_chunk(np.ascontiguousarray(block[at : at + step]))
+                given += len(out)
+                yield out
+        # librosa rounds the length up; soxr alone can be a sample short.
+        tail = np.zeros(math.ceil(taken * (rate / self._rate)) - given, np.float32)
+        rest = stream.resample_chunk(tail[:0], last=True)[: len(tail)]
+        tail[: len(rest)] = rest
+        yield tail
+
+    def _collect(self, blocks: Iterator[np.ndarray]) -> Signal:
+        kept, length = [], 0
+        for block in blocks:
+            kept.append(block)
+            length += len(block)
+            if length > IN_MEMORY:
+                return Spool(chain(kept, blocks), self._scratch)
+        return kept[0] if len(kept) == 1 else np.concatenate(kept)

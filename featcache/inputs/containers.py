@@ -1,0 +1,156 @@
+"""Compare what audio containers declare with what they hold.
+
+Decoders trust headers: they return part of a file whose header says too little, and say nothing about a file that
+ends early. These checks read only headers, so they cost the ordinary file nothing.
+"""
+
+import re
+import struct
+from typing import NamedTuple
+
+from featcache.errors import DataError
+from featcache.inputs.files import Source
+
+UNKNOWN_SIZE = 0x7F000000  # recorders that write to a pipe leave a size of about 2 or 4 GB
+MAX_CHUNKS = 1000
+ID3V1_BYTES = 128 + 227  # with its extension
+
+
+def cut_short(source: Source, found: str) -> DataError:
+    return source.error(f"is cut short or damaged: {found}", "Copy or export it again")
+
+
+class Wave(NamedTuple):
+    codec: int
+    channels: int
+    rate: int
+    frame_bytes: int
+    start: int
+    size: int  # of the samples that are really there
+    honest: bool  # whether the header gives that size
+    joined: int | None  # where another WAV file begins
+
+
+def wave(source: Source, origin: int = 0) -> Wave:
+    """Find the samples of a RIFF or RF64 file that begins at `origin`."""
+    at, layout, long_size = origin + 12, None, None
+    for _ in range(MAX_CHUNKS):
+        head = source.read(at, 34)
+        if len(head) < 8:
+            break
+        name, size = struct.unpack_from("<4sI", head)
+        if name == b"fmt " and len(head) >= 24:
+            codec, channels, rate, _, frame_bytes = struct.unpack_from("<HHIIH", head, 8)
+            layout = int.from_bytes(head[32:], "little") if codec == 0xFFFE else codec, channels, rate, frame_bytes
+        elif name == b"ds64":
+            long_size = int.from_bytes(head[16:24], "little")
+        elif name == b"data" and layout:
+            declared = size if long_size is None else long_size
+            real, joined = _true_size(source, at + 8, declared, long_size is None)
+            return Wave(*layout, at + 8, real, real == declared, joined)
+        at += 8 + size + size % 2
+    raise cut_short(source, "its WAV header leads to no samples")
+
+
+def _true_size(source: Source, start: int, declared: int, may_be_unknown: bool) -> tuple[int, int | None]:
+    held = source.size - start
+    if declared > held:
+        placeholder = may_be_unknown and declared >= UNKNOWN_SIZE and (declared + 0x1000000) % 2**31 <= 0x1000000
+        if placeholder or declared in (source.size, source.size - 8):  # some writers count the header in
+            return held, None
+        raise cut_short(source, f"its header declares {declared:,} bytes of samples and it holds {held:,}")
+    # Only tags, or another file, may follow the samples. Anything else is more samples.
+    at = start + declared
+    for _ in range(MAX_CHUNKS):
+        at += source.read(at, 1) == b"\0" and at % 2
+        head = source.read(at, 12)
+        if head[:4] == b"RIFF" and head[8:] == b"WAVE":
+            return declared, at
+        if len(head) < 8 or re.match(rb"ID3[\2-\4]|APETAGEX", head) or (head[:3] == b"TAG" and source.size - at <= 355):
+            break
+        size = int.from_bytes(head[4:8], "little")
+        if not re.match(rb"[\w ]{4}", head) or at + size > source.size:
+            return (held if at <= start + declared + 1 else declared), None
+        at += 8 + size
+    return declared, None
+
+
+def after_tags(source: Source) -> int:
+    """Where the audio begins, past any ID3v2 tags."""
+    at = 0
+    for _ in range(MAX_CHUNKS):
+        head = source.read(at, 10)
+        if len(head) < 10 or head[:3] != b"ID3":
+            break
+        at += (20 if head[5] & 0x10 else 10) + (head[6] << 21 | head[7] << 14 | head[8] << 7 | head[9])
+    return at
+
+
+def mp3_is_indexed(source: Source, start: int) -> bool:
+    """Whether a Xing or VBRI header accounts for the whole file. Without one, libsndfile guesses the length."""
+    frame = source.read(start, 64)
+    if xing := re.search(rb"(?s)(?:Xing|Info)\0\0\0[\3\7\13\17].{4}(.{4})", frame):
+        declared = int.from_bytes(xing[1])
+    elif frame[36:40] == b"VBRI":
+        declared = int.from_bytes(frame[46:50])
+    else:
+        return False
+    held = source.size - start
+    if declared > source.size:  # some encoders count the tags in
+        raise cut_short(source, f"its header declares {declared:,} bytes and it holds {held:,}")
+    return bool(xing) and held - declared <= ID3V1_BYTES
+
+
+def mp3_frame_bytes(head: bytes) -> int:
+    """The size of the Layer III frame with this header; 0 for anything else."""
+    if len(head) < 4 or head[0] != 0xFF or head[1] & 0xE6 != 0xE2:
+        return 0
+    version, bitrate, rate, padding = head[1] >> 3 & 3, head[2] >> 4, head[2] >> 2 & 3, head[2] >> 1 & 1
+    if version == 1 or bitrate in (0, 15) or rate == 3:
+        return 0
+    if version == 3:
+        kilobits = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)[bitrate - 1]
+    else:
+        kilobits = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)[bitrate - 1] * (1 if version else 2)
+    return 144000 * kilobits // (44100, 48000, 32000)[rate] + padding
+
+
+def flac_samples(source: Source, start: int) -> int:
+    """How many samples, over all channels, a FLAC file declares; 0 where it does not know."""
+    step = 1 << 24
+    for at in range(start + 4, source.size, step):
+        if re.search(rb'fLaC[\0\x80]\0\0"', source.view(at, step + 8)):
+            raise source.error("holds several FLAC files joined end to end", "Split it, or encode it again as one")
+    packed = int.from_bytes(source.read(start + 18, 8))
+    return (packed & (2**36 - 1)) * ((packed >> 41 & 7) + 1)
+
+
+def ogg_links(source: Source) -> list[tuple[int, int]]:
+    """The start and size of each stream in a chain. Every page must be there, in order, up to a closing one."""
+    links: list[tuple[int, int]] = []
+    expected: dict[int, int] = {}  # the next page number of each open stream
+    at = start = 0
+    while (page := source.read(at, 27 + 255))[:4] == b"OggS" and len(page) >= 27:
+        flags, serial, number, segments = struct.unpack_from("<5xB8xII4xB", page)
+        if expected.get(serial, number) != number:
+            raise cut_short(source, f"an Ogg page is missing at byte {at:,}")
+        expected[serial] = number + 1
+        at += 27 + segments + sum(page[27 : 27 + segments])
+        if flags & 4:
+            del expected[serial]
+            if not expected:
+                links.append((start, at - start))
+                start = at
+    if expected or at > source.size or b"OggS" in source.read(at, 1 << 17) or not links:
+        raise cut_short(source, f"its Ogg stream breaks off at byte {min(at, source.size):,}")
+    return links
+
+
+def check_declared(source: Source, frames: int, log: str) -> None:
+    """For AIFF, SPHERE and the like. libsndfile shortens a cut file to fit, and notes that only in its log."""
+    sphere = re.match(rb"(?s)NIST_1A.*?sample_count -i (\d{1,18})", source.read(0, 1024))
+    if sphere and int(sphere[1]) > frames:
+        raise cut_short(source, f"its header declares {int(sphere[1]):,} samples and it holds {frames:,}")
+    for declared, held in re.findall(r"(?m)^ *(?:SSND|data|riff|Data Size) *: (\d+) \(should be (\d+)\)", log):
+        if int(held) + 1 < int(declared) < UNKNOWN_SIZE:
+            raise cut_short(source, f"its header declares {int(declared):,} bytes and it holds {int(held):,}")

@@ -1,0 +1,225 @@
+"""Decode audio, chosen by content, with the fastest decoder that can be trusted with the file.
+
+Each decoder yields `(rate, block)`, a block being `[frames, channels]` of floats or of full-scale integers.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from featcache.inputs import containers
+from featcache.inputs.containers import cut_short
+from featcache.inputs.files import Source
+
+EXTENSIONS = "wav,flac,mp3,ogg,oga,opus,m4a,mp4,aac,webm,mka,aif,aiff,aifc,sph,nist,au,caf,w64,rf64,wma,amr"
+MIN_RATE, MAX_RATE = 100, 1_000_000
+MAX_CHANNELS = 256
+BLOCK = 1 << 19  # samples, over all channels
+SHORT_FLAC = 1 << 23  # samples up to which miniaudio, which cannot stream from memory, decodes a FLAC file
+
+# Playlists and the like are left out: decoding a file must never open another file or a URL.
+FFMPEG_FORMATS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,nistsphere,au,caf,asf,amr,ac3,wv,ape"
+WAVE_DTYPES = {(1, 1): "u1", (1, 2): "<i2", (1, 3): "<i4", (1, 4): "<i4", (3, 4): "<f4", (3, 8): "<f8"}
+
+Blocks = Iterator[tuple[int, np.ndarray]]
+
+
+def decode(source: Source) -> Blocks:
+    """All of a file's samples, or a DataError."""
+    first = None
+    for rate, block in _choose(source):
+        if first is None:
+            _check_layout(source, rate, block.shape[1])
+        elif rate != first:
+            raise source.error(f"changes its sample rate from {first} to {rate} Hz", "Split it where it changes")
+        if len(block):
+            first = rate
+            yield rate, block
+    if first is None:
+        raise source.error("holds no samples")
+
+
+def _check_layout(source: Source, rate: int, channels: int) -> None:
+    if not MIN_RATE <= rate <= MAX_RATE or not 1 <= channels <= MAX_CHANNELS:
+        raise source.error(
+            f"declares {channels:,} channels at {rate:,} Hz; the limits are {MAX_CHANNELS} channels "
+            f"and {MIN_RATE} to {MAX_RATE:,} Hz"
+        )
+
+
+def _choose(source: Source) -> Blocks:
+    if not source.size:
+        raise source.error("is empty (0 bytes)")
+    head = source.read(0, 12)
+    if head[:4] in (b"RIFF", b"RF64", b"BW64") and head[8:] == b"WAVE":
+        return _wave(source)
+    if head[:4] == b"OggS":
+        return _ogg(source)
+    start = containers.after_tags(source)
+    head = source.read(start, 4)
+    if head == b"fLaC":
+        samples = containers.flac_samples(source, start)
+        if 0 < samples <= SHORT_FLAC and source.data:
+            return _miniaudio(source, source.data[start:], samples)
+        return _libsndfile(source, source.open()) if samples else _ffmpeg(source, source.open())
+    is_mpeg = start or head[:1] in (b"\xff", b"\0")
+    if is_mpeg and not containers.mp3_is_indexed(source, start):
+        return _ffmpeg(source, source.open())
+    return _libsndfile(source, source.open())
+
+
+def _wave(source: Source) -> Blocks:
+    origin: int | None = 0
+    while origin is not None:
+        wave = containers.wave(source, origin)
+        _check_layout(source, wave.rate, wave.channels)
+        width, odd = divmod(wave.frame_bytes, wave.channels)
+        dtype = None if odd else WAVE_DTYPES.get((wave.codec, width))
+        if dtype is None:
+            if origin or wave.joined:
+                raise source.error("holds several WAV files joined end to end", "Split it")
+            yield from _libsndfile(source, source.open()) if wave.honest else _ffmpeg(source, source.open())
+            return
+        frames, step = wave.size // wave.frame_bytes, BLOCK // wave.channels
+        for at in range(0, frames, step):
+            start, size = wave.start + at * wave.frame_bytes, min(step, frames - at) * wave.frame_bytes
+            if width == 3:  # read four bytes at every third, and clear the one that belongs to the sample before
+                raw = source.view(start - 1, size + 1)
+                block = np.ndarray(max(len(raw) - 1, 0) // 3, dtype, raw, strides=(3,)) & -256
+            else:
+                raw = source.view(start, size)
+                block = np.frombuffer(raw, dtype, len(raw) // width)
+            if len(block) * width != size:
+                raise cut_short(source, "it shrank while it was read")
+            yield wave.rate, block.reshape(-1, wave.channels)
+        origin = wave.joined
+
+
+def _ogg(source: Source) -> Blocks:
+    links = containers.ogg_links(source)
+    for start, size in links:
+        yield from _libsndfile(source, io.BytesIO(source.read(start, size)) if links[1:] else source.open())
+
+
+def _miniaudio(source: Source, data: bytes, samples: int) -> Blocks:
+    import miniaudio
+
+    try:
+        sound = miniaudio.flac_read_f32(data)
+    except miniaudio.DecodeError:
+        raise cut_short(source, "its FLAC frames cannot be decoded") from None
+    if len(sound.samples) != samples:
+        raise cut_short(source, f"it declares {samples:,} samples and {len(sound.samples):,} can be decoded")
+    yield sound.sample_rate, np.frombuffer(sound.samples, np.float32).reshape(-1, sound.nchannels)
+
+
+def _libsndfile(source: Source, file: BinaryIO) -> Blocks:
+    import soundfile
+
+    try:
+        sound = soundfile.SoundFile(file)
+    except soundfile.SoundFileError:
+        file.seek(0)
+        yield from _ffmpeg(source, file)
+        return
+    with file, sound:
+        containers.check_declared(source, sound.frames, sound.extra_info)
+        # soundfile seeks around every read of a seekable file, which restarts an MP3 decoder with a click.
+        sound.seekable = lambda: False
+        done, step = 0, BLOCK // sound.channels
+        try:
+            while len(block := sound.read(min(step, sound.frames - done), "float32", always_2d=True)):
+                done += len(block)
+                yield sound.samplerate, block
+        except soundfile.SoundFileError as error:
+            raise cut_short(source, f"decoding failed ({error})") from None
+        if done < sound.frames:
+            raise cut_short(source, f"it declares {sound.frames:,} samples and {done:,} can be decoded")
+
+
+def _ffmpeg(source: Source, file: BinaryIO) -> Blocks:
+    import av
+
+    options = {"format_whitelist": FFMPEG_FORMATS, "protocol_whitelist": "none", "ignore_length": "1"}
+    try:
+        with (
+            file,
+            _ffmpeg_log() as log,
+            av.open(file, "r", container_options=options, metadata_errors="ignore") as media,
+        ):
+            if not media.streams.audio or media.streams.audio[0].codec_context is None:
+                raise source.error("has no audio track that can be decoded")
+            stream, seconds = media.streams.audio[0], 0.0
+            stream.codec_context.options = {"err_detect": "crccheck+explode"} if stream.name == "flac" else {}
+            for rate, block in _joined(_frames(source, media, stream)):
+                seconds += len(block) / rate
+                yield rate, block
+            if problems := [text for _, _, text in log if re.search("prematurely|partial file|EBML|CRC", text)]:
+                raise cut_short(source, problems[0].strip())
+            declared = _declared_seconds(media, stream)
+            if seconds < declared - 0.15:  # more than any codec's delay and padding
+                raise cut_short(source, f"it declares {declared:.2f} s and {seconds:.2f} s can be decoded")
+    except (av.FFmpegError, OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise source.error(f"is damaged, or is not audio in a known format ({cause})") from None
+
+
+@contextmanager
+def _ffmpeg_log() -> Iterator[list[tuple[int, str, str]]]:
+    """FFmpeg's errors. For a stream of unknown length, they are the only sign that it is cut."""
+    from av import logging
+
+    level = logging.get_level()
+    logging.set_level(logging.ERROR)
+    logging.set_skip_repeated(False)
+    try:
+        with logging.Capture() as log:
+            yield log
+    finally:
+        logging.set_level(level)
+
+
+def _frames(source: Source, media: Any, stream: Any) -> Iterator[Any]:
+    """Decode packet by packet, passing over the tags that joined MP3 files have between their frames."""
+    import av
+
+    for packet in media.demux(stream):
+        tagged = False
+        if media.format.name == "mp3" and stream.name.startswith("mp3") and packet.size:
+            data = bytes(packet)
+            expected = containers.mp3_frame_bytes(data)
+            tagged = len(data) != expected and (bool(re.search(rb"ID3|TAG|LYRICS", data)) or not any(data))
+            if not tagged and len(data) != expected:
+                raise cut_short(source, f"the MP3 frame at byte {packet.pos or 0:,} is incomplete")
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            if not tagged:
+                raise
+
+
+def _joined(frames: Iterator[Any]) -> Blocks:
+    """Codec frames hold a few milliseconds; join them into blocks."""
+    parts: list[np.ndarray] = []
+    layout = (0, 0)
+    for frame in frames:
+        channels = frame.layout.nb_channels
+        if parts and (len(parts) >= 128 or layout != (frame.sample_rate, channels)):
+            yield layout[0], np.concatenate(parts)
+            parts = []
+        layout, samples = (frame.sample_rate, channels), frame.to_ndarray()
+        parts.append(samples.T if frame.format.is_planar else samples.reshape(-1, channels))
+    if parts:
+        yield layout[0], np.concatenate(parts)
+
+
+def _declared_seconds(media: Any, stream: Any) -> float:
+    if media.format.name in ("mp3", "aac", "ac3", "amr", "wav", "asf"):  # only estimates
+        return 0.0
+    if stream.duration:
+        return float(stream.duration * stream.time_base)
+    return ((media.duration or 0) - max(media.start_time or 0, 0)) / 1e6 if len(media.streams) == 1 else 0.0

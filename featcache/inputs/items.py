@@ -1,0 +1,131 @@
+"""The item table. A glob is a table with a `path` column, so files and tables are treated alike."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featcache.errors import DataError, UsageError, some
+from featcache.inputs.tables import Block, find_column
+
+TEXT = pa.large_string()
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+def is_text(kind: Any) -> bool:
+    return kind in (pa.string(), TEXT, pa.string_view())
+
+
+def as_text(cells: Any) -> pa.Array:
+    cells = cells.cast(TEXT)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def join(parts: Sequence[Any], separator: str = "") -> pa.Array:
+    """Join columns and literal texts, row by row."""
+    texts = [pa.scalar(part, TEXT) if isinstance(part, str) else as_text(part) for part in parts]
+    return pc.binary_join_element_wise(*texts, pa.scalar(separator, TEXT))
+
+
+def render(template: str, table: pa.Table) -> pa.Array:
+    """A template like "clips/{a}.wav" for every row; null where a cell is."""
+    parts = [table[part] if at % 2 else part for at, part in enumerate(PLACEHOLDER.split(template))]
+    return join(parts) if len(parts) > 1 else pa.repeat(pa.scalar(template, TEXT), len(table))
+
+
+def match(pattern: str, paths: pa.Array) -> tuple[dict[str, pa.Array], np.ndarray]:
+    """The columns that `pattern` reads from the end of each path, and the rows that it does not fit."""
+    parts = PLACEHOLDER.split(pattern)
+    names = parts[1::2]
+    if not names or len(set(names)) < len(names):
+        raise UsageError(
+            f'`items.pattern` is "{pattern}"; it must name each column once, as in "{{label}}_{{take}}.wav".'
+        )
+    literals = [re.sub(r"([!-)+-/:-@\[-^{-~])", r"\\\1", part).replace("*", "[^/]*") for part in parts[::2]]
+    body = literals[0] + "".join(f"(?P<c{at}>[^/]+?){literal}" for at, literal in enumerate(literals[1:]))
+    found = pc.extract_regex(paths, f"(?i)(?:^|/){body}$")
+    return dict(zip(names, found.flatten())), np.flatnonzero(found.is_null().to_numpy(zero_copy_only=False))
+
+
+def concatenate(blocks: list[Block]) -> Block:
+    """Blocks of one or several tables as one, aligned by column name. A column that one lacks is empty there."""
+    names: list[str] = []
+    tables = []
+    for block in blocks:
+        spelt = [(name not in names and find_column(name, names)) or name for name in block.names]
+        spelt = spelt if len(set(spelt)) == len(spelt) else block.names
+        names += [name for name in spelt if name not in names]
+        tables.append(block.table.rename_columns(spelt))
+    for name in names:  # text in one block makes the column text in all
+        if len({is_text(table[name].type) for table in tables if name in table.schema.names}) > 1:
+            tables = [with_column(t, name, t[name].cast(pa.string())) if name in t.schema.names else t for t in tables]
+    try:
+        table = pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise DataError(f"The tables disagree on a column's type ({error}). Save them alike.") from None
+    starts = np.cumsum([0, *map(len, tables)])
+    places = [block.locate for block in blocks]
+
+    def locate(row: int) -> str:
+        at = int(np.searchsorted(starts, row, "right")) - 1
+        return places[at](row - int(starts[at]))
+
+    return replace(blocks[0], table=table, locate=locate, is_text=any(block.is_text for block in blocks))
+
+
+def with_column(table: pa.Table, name: str, cells: Any) -> pa.Table:
+    at = table.schema.get_field_index(name)
+    return table.append_column(name, cells) if at < 0 else table.set_column(at, name, cells)
+
+
+def group(block: Block, keys: Sequence[str], lists: Collection[str], keep_varying: bool) -> tuple[Block, list[str]]:
+    """A row per group, in order of appearance. `lists` become list columns; others are kept if constant in each group.
+
+    Also returns the columns that vary, which are kept as lists if `keep_varying`.
+    """
+    labels = join([block.table[key] for key in keys], "\0")
+    for row in np.flatnonzero(is_blank(labels))[:1]:
+        raise DataError(f'{block.where(row)}: the row has no "{some(keys)}", which `group_by` needs. Fill it in.')
+    codes = labels.dictionary_encode().indices.to_numpy()
+    block = block.take(np.argsort(codes, kind="stable"))
+    sizes = np.bincount(codes)
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    columns, varying = {}, []
+    for name, cells in zip(block.names, block.table.columns):
+        cells = as_text(cells) if is_text(cells.type) else cells.combine_chunks()
+        listed = name in lists and name not in keys
+        if not listed and cells.take(np.repeat(offsets[:-1], sizes)).equals(cells):
+            columns[name] = cells.take(offsets[:-1])
+        elif listed or keep_varying:
+            columns[name] = pa.LargeListArray.from_arrays(offsets, cells)
+        varying += [name] * (not listed and not (name in columns and columns[name].type == cells.type))
+    return replace(block, table=pa.table(columns), groups=offsets[:-1]), varying
+
+
+def is_blank(text: pa.Array) -> np.ndarray:
+    return pc.fill_null(pc.equal(text, ""), True).to_numpy(zero_copy_only=False)
+
+
+def typed(cells: Any, decimal: str = ".") -> Any:
+    """Text cells as numbers where nothing is lost by it: "007", "NA" and "1.10" beside "1.1" stay text."""
+    if pa.types.is_large_list(cells.type):
+        cells = cells.combine_chunks()
+        return pa.LargeListArray.from_arrays(cells.offsets, typed(cells.values, decimal))
+    if not is_text(cells.type):
+        return cells
+    cells = as_text(cells)
+    whole, mark = "-?(0|[1-9][0-9]{0,%d})", re.escape(decimal)
+    for kind, pattern in (
+        (pa.int64(), whole % 17),
+        (pa.float64(), whole % 14 + f"({mark}[0-9]+)?([eE][-+]?[0-9]{{1,2}})?"),
+    ):
+        if all(pc.all(pc.match_substring_regex(part, f"^({pattern})?$")).as_py() for part in (cells[:8], cells)):
+            text = pc.if_else(pc.equal(cells, ""), None, cells)
+            values = pc.replace_substring(text, decimal, ".").cast(kind)
+            if text.null_count < len(text) and pc.count_distinct(values) == pc.count_distinct(text):
+                return values
+    return cells

@@ -1,0 +1,91 @@
+"""From table cells to numbers, losing nothing without a word."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from featcache.inputs.layout import MISSING, NUMBER
+from featcache.inputs.tables import Block
+
+Problems = dict[int, str]  # what is wrong, by row
+
+
+def numbers(cells: pa.Array | pa.ChunkedArray, block: Block, exact: bool = False) -> tuple[np.ndarray, Problems]:
+    """Cells as float64 with NaN where missing; as int64 where `exact` is set and all are whole numbers."""
+    if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
+        whole = exact and not pa.types.is_floating(cells.type) and not cells.null_count and cells.type != pa.uint64()
+        wanted = pa.int64() if whole else pa.float64()
+        return (cells if cells.type == wanted else cells.cast(wanted, safe=False)).to_numpy(zero_copy_only=False), {}
+    import pyarrow.compute as pc
+
+    if pa.types.is_nested(cells.type):
+        return np.full(len(cells), np.nan), dict.fromkeys(range(len(cells)), "found a list where a number belongs")
+    text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    if block.missing == MISSING:  # the user's own marks for missing values may be numbers
+        for kind in (pa.int64(), pa.float64())[not exact :]:
+            try:
+                if block.decimal == "." or kind == pa.int64():
+                    return text.cast(kind).to_numpy(zero_copy_only=False), {}
+            except pa.ArrowInvalid:
+                pass
+    absent = pc.fill_null(pc.is_in(pc.utf8_lower(text), pa.array(block.missing, text.type)), True)
+    valid = pc.match_substring_regex(text, f"^(?:{NUMBER})$")
+    # "1,234" is a fraction only where the file shows that its commas are decimal marks; so is "1.234" for points.
+    commas = pc.and_(valid, pc.match_substring(text, ","))
+    grouped = pc.match_substring_regex(text, r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
+    marks = pc.and_(valid, pc.match_substring(text, "."))
+    by_comma = block.decimal == "," or (pc.any(pc.and_not(commas, grouped)).as_py() and not pc.any(marks).as_py())
+    valid = pc.and_not(valid, pc.and_(marks, grouped) if by_comma else commas)
+    good = pc.and_not(pc.fill_null(valid, False), absent)
+    values = pc.if_else(good, pc.replace_substring(text, ",", "."), "nan").cast(pa.float64())
+    wrong = np.flatnonzero(pc.invert(pc.or_(good, absent)).to_numpy(zero_copy_only=False))
+    found = zip(wrong.tolist(), text.take(wrong).to_pylist())
+    return values.to_numpy(zero_copy_only=False), {row: _not_a_number(cell) for row, cell in found}
+
+
+def _not_a_number(cell: str) -> str:
+    if not cell.strip("0123456789+-.,' "):
+        return f'found "{cell[:40]}", whose marks could be read in two ways. Remove thousands marks, or set `decimal`'
+    return f'found "{cell[:40]}" where a number belongs. Fix the cell, or list it under `missing_values`'
+
+
+def losses(values: np.ndarray, stored: np.ndarray) -> Iterator[tuple[int, int, str]]:
+    """Where the cast of `values` `[rows, columns]` to `stored` changed their meaning: row, column and reason."""
+    if not values.size:
+        return
+    dtype, low, high = stored.dtype, np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    if dtype.kind in "iu":
+        unsafe = (values != stored) | (np.abs(values) > 2**53 if values.dtype.kind == "f" else False)
+        for row, column in np.argwhere(unsafe).tolist():
+            yield row, column, f"{values[row, column]} does not fit {dtype}. Use a wider `dtype`"
+        return
+    largest_whole = 2.0 ** (np.finfo(dtype).nmant + 1)
+    if max(-low, high) < largest_whole:
+        return
+    for row, column in np.argwhere(np.isinf(stored)).tolist():
+        way_out = "Fix the cell" if np.isinf(values[row, column]) else "Use a wider `dtype`"
+        yield row, column, f"{values[row, column]:g} is beyond the range of {dtype}. {way_out}"
+    for column in np.flatnonzero((np.abs(values) >= largest_whole).any(axis=0)).tolist():
+        whole, rows = np.unique(values[:, column], return_index=True)
+        whole, rows = whole[np.isfinite(whole)], rows[np.isfinite(whole)]
+        if (whole % 1 == 0).all() and (np.abs(whole) < 2**63).all():
+            for at in np.flatnonzero(np.diff(stored[rows, column]) == 0)[:1].tolist():
+                wider = "int64" if dtype == np.float64 else "float64"
+                reason = f"{dtype} would merge {int(whole[at])} and {int(whole[at + 1])}"
+                yield int(rows[at + 1]), column, f"{reason}. Set `dtype: {wider}`, or exclude the column"
+
+
+def fill(values: np.ndarray, how: str | float) -> np.ndarray:
+    """Fill the NaN in `[rows, columns]`. What cannot be filled, such as a gap before any value, stays NaN."""
+    gaps = np.isnan(values)
+    if not isinstance(how, str):
+        return np.where(gaps, how, values)
+    values, places = np.array(values), np.arange(len(values))
+    for column in np.flatnonzero(gaps.any(axis=0) & ~gaps.all(axis=0)):
+        known = places[~gaps[:, column]]
+        if how == "ffill":
+            values[:, column] = values[np.maximum.accumulate(np.where(gaps[:, column], 0, places)), column]
+        elif how == "interpolate":
+            values[:, column] = np.interp(places, known, values[known, column])
+    return values

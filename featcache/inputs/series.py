@@ -1,0 +1,165 @@
+"""Read a file's numeric columns as blocks `[rows, channels]`, with missing values handled."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from featcache.errors import DataError, some
+from featcache.inputs import channels
+from featcache.inputs.files import Source
+from featcache.inputs.layout import Dialect
+from featcache.inputs.numbers import Problems, fill, losses, numbers
+from featcache.inputs.tables import Block, read_blocks
+
+CARRIED = 32  # other columns that are checked for a constant value, which could be the file's label
+MAX_GAP = 1 << 22  # values held back while interpolation waits for a gap to end
+NO_VALUE = "a value is missing. Fill it in, or set `missing` to ffill, interpolate, drop, keep or a number"
+UNFILLED = "a value is missing, and there is none to fill it from. Fill it in, or set `missing` to drop or a number"
+
+
+class Selection(NamedTuple):
+    """What to read from each file."""
+
+    columns: Sequence[str]
+    dtype: np.dtype
+    missing: str | float
+    classes: Sequence[str | int] | None = None  # a text column's values, to be stored as their indices
+    drop_by: Sequence[str] = ()  # rows with a gap in any of these columns are dropped
+    header: Sequence[str] = ()  # for files without one
+    carry: Sequence[str] = ()  # columns to check for a constant, whatever their place
+    left_out: Sequence[str] | None = None  # where the columns were chosen by default, the known other ones
+
+
+def read_series(source: Source, dialect: Dialect, selection: Selection, facts: dict[str, Any]) -> Iterator[np.ndarray]:
+    """The selected columns. `facts["constants"]` gets the other columns that hold one value throughout."""
+    as_text = selection.classes or selection.dtype.kind in "iu"
+    blocks = read_blocks(source, dialect, () if as_text else selection.columns, selection.header)
+    first = next(blocks, None)
+    if first is None:
+        raise source.error("has no rows", "Remove the file, or fill it")
+    names, drop_by = (_align(source, first, wanted) for wanted in (selection.columns, selection.drop_by))
+    others = [name for name in first.names if name not in set(names)] if len(first.names) > len(names) else []
+    _refuse_new_channels(source, first, others, selection)
+    carried = dict.fromkeys([*filter(None, map(first.find, selection.carry)), *others[:CARRIED]])
+    constants = facts["constants"] = {name.casefold(): None for name in carried}
+    held, rows = _Gaps(source, selection, names), 0
+    for block in chain([first], blocks):
+        _narrow(constants, carried, block, block is first)
+        if drop_by:
+            block = block.take(
+                np.flatnonzero(~np.isnan(_matrix(block, drop_by, selection._replace(classes=None))[0]).any(axis=1))
+            )
+        values, problems = _matrix(block, names, selection)
+        if problems:
+            raise DataError(problems[min(problems)])
+        for ready in held.push(values, block):
+            rows += len(ready)
+            yield ready
+    for ready in held.push(None, block):
+        rows += len(ready)
+        yield ready
+    if not rows:
+        raise source.error("has no row without a missing value", "Fill them in, or change `missing`")
+
+
+def _align(source: Source, block: Block, wanted: Sequence[str]) -> list[str]:
+    present = set(block.names)
+    found = [name if name in present else block.find(name) for name in wanted]
+    if lacking := [f'"{name}"' for name, spelt in zip(wanted, found) if spelt is None]:
+        held = f"it has {some(block.names, 8)}" if block.named else "it has no header"
+        raise source.error(f"lacks the column {some(lacking)}: {held}", "Add it, or leave it out with `exclude`")
+    return list(filter(None, found))
+
+
+def _refuse_new_channels(source: Source, block: Block, others: list[str], selection: Selection) -> None:
+    if selection.left_out is not None and (new := [n for n in others if n.casefold() not in selection.left_out]):
+        for name, reason in channels.choose(block, (), new).items():
+            if reason is None:
+                raise source.error(f'has a numeric column "{name}" that most files lack', "List it under `exclude`")
+
+
+def _narrow(constants: dict[str, Any], names: dict[str, None], block: Block, first: bool) -> None:
+    """Keep the columns that still hold one value."""
+    for name in names:
+        if (key := name.casefold()) in constants:
+            cells = block.table[name]
+            value = cells[0].as_py()
+            value = "" if value is None else str(value).strip()
+            same = cells.slice(1).equals(cells.slice(0, len(cells) - 1)) and not pa.types.is_nested(cells.type)
+            if same and value and (first or constants[key] == value):
+                constants[key] = value
+            else:
+                del constants[key]
+
+
+def _matrix(block: Block, names: Sequence[str], selection: Selection) -> tuple[np.ndarray, Problems]:
+    table = block.table.select(names)
+    if not selection.classes and set(table.schema.types) == {pa.float64()} and table.column(0).num_chunks == 1:
+        return table.to_batches()[0].to_tensor(null_to_nan=True, row_major=False).to_numpy(), {}
+    columns, problems = [], {}
+    for name, cells in zip(names, table.columns):
+        values, wrong = column_values(cells, block, selection)
+        columns.append(values)
+        problems.update({row: cell_message(block, row, name, wrong[row]) for row in sorted(wrong)[:1]})
+    return np.stack(columns).T, problems
+
+
+def column_values(cells: Any, block: Block, selection: Selection) -> tuple[np.ndarray, Problems]:
+    if not selection.classes:
+        return numbers(cells, block, exact=selection.dtype.kind in "iu")
+    import pyarrow.compute as pc
+
+    text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    values = pc.index_in(text, pa.array(map(str, selection.classes))).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    strays = np.flatnonzero(np.isnan(values))
+    found = zip(strays.tolist(), text.take(strays).to_pylist())
+    return values, {row: f'found "{cell}", which is not under `classes`. Add it there' for row, cell in found if cell}
+
+
+def cell_message(block: Block, row: int, column: str, reason: str) -> str:
+    return f'{block.where(row)}, column "{column}": {reason}.'
+
+
+def stored(values: np.ndarray, selection: Selection) -> tuple[np.ndarray, Iterator[tuple[int, int, str]]]:
+    """Filled values in the wanted dtype, and the row, column and reason of each that cannot be stored."""
+    with np.errstate(all="ignore"):
+        out = values.astype(selection.dtype, order="C")
+    gaps: Any = ()
+    if values.size and values.dtype.kind == "f" and selection.missing != "keep" and np.isnan(values.min()):
+        reason = NO_VALUE if selection.missing == "error" else UNFILLED
+        gaps = ((int(row), int(column), reason) for row, column in np.argwhere(np.isnan(values)))
+    return out, chain(gaps, losses(values, out))
+
+
+class _Gaps:
+    """Fills gaps across the edges of blocks, as if the file were one block."""
+
+    def __init__(self, source: Source, selection: Selection, names: list[str]) -> None:
+        self.source, self.selection, self.names = source, selection, names
+        self.last = np.empty((0, len(names)))  # the latest row given out
+        self.waiting = np.empty((0, len(names)))  # rows whose gaps end in a later block
+
+    def push(self, values: np.ndarray | None, block: Block) -> Iterator[np.ndarray]:
+        """Take a block's values, or None at the end, and give the rows that are complete."""
+        how, shift = self.selection.missing, len(self.waiting)
+        ended, values = values is None, self.waiting[:0] if values is None else values
+        if how not in ("error", "keep", "drop") and (shift or np.isnan(values).any()):
+            rows = np.concatenate([self.last, self.waiting, values])
+            ready = len(rows)
+            if how == "interpolate" and not ended:
+                known = ~np.isnan(rows)
+                ready = max(int((known * np.arange(1, len(rows) + 1)[:, None]).max(axis=0).min()), len(self.last))
+            values, self.waiting = fill(rows, how)[len(self.last) : ready], rows[ready:]
+            if self.waiting.size > MAX_GAP:
+                raise self.source.error("has a gap too long to interpolate", "Use another `missing`, or `exclude`")
+        if len(values):
+            self.last = values[-1:].copy()
+            out, problems = stored(values, self.selection)
+            for row, column, reason in problems:
+                raise DataError(
+                    cell_message(block, max(min(row - shift, len(block.table) - 1), 0), self.names[column], reason)
+                )
+            yield out
