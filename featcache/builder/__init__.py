@@ -1,0 +1,1 @@
+"""Plan, work, assign splits, commit."""

@@ -1,0 +1,118 @@
+"""Settle, before any work, which columns each table field reads."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from featcache.errors import DataError, UsageError, some, unknown
+from featcache.features.tabular import FileTableRecipe, Found, TableRecipe
+from featcache.inputs.channels import choose
+from featcache.inputs.files import Source
+from featcache.inputs.layout import Dialect
+from featcache.inputs.series import CARRIED
+from featcache.inputs.tables import Block, find_column, read_blocks
+
+SAMPLED_FILES = 7
+
+
+def sample_blocks(base: Path, files: Sequence[str], dialect: Dialect) -> dict[str, Block]:
+    """The first rows of a few files. One that cannot be read is passed over here, and named by its worker."""
+    blocks: dict[str, Block] = {}
+    stride = -(-len(files) // SAMPLED_FILES)
+    for start in range(min(stride, 20)):
+        for name in files[start::stride]:
+            with suppress(DataError, StopIteration), Source(str(base / name), name) as source:
+                blocks[name] = next(read_blocks(source, dialect, size=1 << 18))
+        if blocks:
+            break
+    return {name: block for name, block in blocks.items() if block.named} or blocks
+
+
+def pick_columns(
+    field: str, recipe: TableRecipe, blocks: dict[str, Block], reserved: Collection[str], notes: list[str]
+) -> str | tuple[str, ...]:
+    """The columns that a field names, or else those that most of the sampled tables have as channels."""
+    spelling: dict[str, str] = {}
+    for block in blocks.values():
+        for name in block.names:
+            spelling[name] = (
+                name not in spelling and block.find(name) and _alike(name, spelling, block)
+            ) or spelling.get(name, name)
+    known = list(dict.fromkeys(spelling.values()))
+    for name in (*recipe.channel_names, *recipe.excluded) if blocks else ():
+        if not any(name.casefold() == each.casefold() for each in known) and name in recipe.channel_names:
+            raise unknown(f'column in {next(iter(blocks))} for field "{field}":', name, known)
+    excluded = {name.casefold() for name in recipe.excluded}
+    if isinstance(recipe.columns, str) or not blocks:
+        return recipe.columns or ()
+    if recipe.columns:
+        return tuple(name for name in recipe.columns if name.casefold() not in excluded)
+    for name in recipe.excluded:  # it may be a column of files that were not sampled, but a near miss is a typo
+        if not find_column(name, known) and "Did you mean" in str(error := unknown("column to exclude:", name, known)):
+            notes.append(f"Warning: no sampled file has a column to exclude. {error}")
+    votes: Counter[str] = Counter()
+    reasons: dict[str, str] = {}
+    for block in blocks.values():
+        for name, reason in choose(block, reserved).items():
+            reason = "excluded" if name.casefold() in excluded else reason
+            votes[spelling[name]] += reason is None
+            reasons.setdefault(spelling[name], reason) if reason else None
+    columns = tuple(name for name in known if 2 * votes[name] >= len(blocks))
+    left_out = some((f"{name} ({reasons.get(name, 'in few files')})" for name in known if name not in columns), 12)
+    if not columns:
+        raise UsageError(
+            f'{next(iter(blocks))} has no numeric column for field "{field}": found {left_out}. '
+            "Name the columns under `columns`, or set `delimiter` or `header` if the file was misread."
+        )
+    notes.append(f"{field}: channels {some(columns, 24)}." + (f" Left out: {left_out}." if left_out else ""))
+    return columns
+
+
+def _alike(name: str, spelling: dict[str, str], block: Block) -> str | None:
+    """An earlier file's spelling of this column."""
+    earlier = find_column(name, list(spelling))
+    return spelling[earlier] if earlier and earlier not in block.names else None
+
+
+def settle_series(
+    field: str,
+    recipe: FileTableRecipe,
+    blocks: dict[str, Block],
+    wanted: Sequence[str],
+    reserved: Collection[str],
+    earlier: dict[str, Any],
+    notes: list[str],
+) -> FileTableRecipe:
+    """A series recipe with its columns fixed. `wanted` are columns to read from inside each file, such as labels."""
+    columns = pick_columns(field, recipe, blocks, reserved, notes)
+    headers = [block.names for block in blocks.values() if block.named]
+    folded = [_folded(header) for header in headers]
+    header = headers[0] if headers and all(each == folded[0] for each in folded) else []
+    # New files may order or spell the columns otherwise; the channels stay where they were.
+    if not recipe.columns and sorted(_folded(earlier.get("columns") or ())) == sorted(_folded(columns)) and columns:
+        columns, header = tuple(earlier["columns"]), earlier.get("found", {}).get("header", header)
+    common = [
+        name for name, files in Counter(name for each in folded for name in each).items() if 2 * files >= len(folded)
+    ]
+    left_out = None if recipe.columns else tuple(sorted({*common, *reserved, *_folded(recipe.excluded)}))
+    recipe = replace(recipe, columns=columns)
+    wide = any(len(block.names) - len(recipe.channel_names) > CARRIED for block in blocks.values())
+    carry = tuple(name for name in wanted if wide or name.casefold() in _folded(recipe.channel_names))
+    return replace(recipe, found=Found(tuple(header), carry, left_out))
+
+
+def drop_together(recipes: dict[str, Any]) -> None:
+    """Where one field drops the rows with gaps, all fields from the same file drop them, and so stay aligned."""
+    series = {name: recipe for name, recipe in recipes.items() if recipe.reads == "series"}
+    for name, recipe in series.items():
+        dropping = [each for each in series.values() if each.missing == "drop" and each.source == recipe.source]
+        drop_by = tuple(dict.fromkeys(column for each in dropping for column in each.channel_names))
+        recipes[name] = replace(recipe, found=replace(recipe.found, drop_by=drop_by))
+
+
+def _folded(names: Sequence[str]) -> list[str]:
+    return [name.casefold() for name in names]

@@ -1,0 +1,149 @@
+"""Put the items, their columns and their places together into a manifest and its description."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from featcache.builder import splits
+from featcache.builder.listing import Listing, item_columns
+from featcache.builder.place import Placed
+from featcache.builder.stock import Last
+from featcache.config import listed
+from featcache.errors import UsageError
+from featcache.inputs import items
+from featcache.store.cache import Cache, time_bounds
+from featcache.store.description import Description, Failure, Field, ShardEntry
+from featcache.store.shard import DATA_OFFSET, FORMAT, Shard
+
+FACTS = {"seconds": "f8", "source_rate": "i4", "peak": "f4", "clipped": "f4", "cancels": "u1", "pad": "f4"}
+
+
+def add_item_columns(listing: Listing, placed: dict[str, Placed]) -> None:
+    """Add the columns that lie inside each file, and fail the items that lack a label or a split."""
+    block = listing.block
+    for name in listing.inside:
+        found: list[Any] = [None] * len(listing.ids)
+        for facts in (each.facts for each in placed.values() if each.facts):
+            found = [value or fact.get("constants", {}).get(name.casefold()) for value, fact in zip(found, facts)]
+        block = replace(block, table=block.table.append_column(name, pa.array(found, items.TEXT)))
+        listing.textual.add(name)
+    listing.block = block
+    for name in item_columns(listing.config):
+        cause = "is missing, or changes within the file" if name in listing.inside else "is empty"
+        way_out = "Give the item one value"
+        way_out += f"; a label per row is a field, with `columns: {name}` and `dtype: int64`" * (name in listing.inside)
+        blank = np.flatnonzero(items.is_blank(items.as_text(block.table[name])))
+        for row in blank.tolist():
+            listing.failures.setdefault(row, f'{block.where(row)}: column "{name}" {cause}. {way_out}.')
+
+
+def assemble(
+    listing: Listing, placed: dict[str, Placed], rows: np.ndarray, skipped: list[Failure], last: Last
+) -> tuple[pa.Table, Description]:
+    """The manifest of the items in `rows`, and a description that still lacks the statistics."""
+    config, everything = listing.config, len(rows) == len(listing.ids)
+    split, plain = config.split, config.plain()
+
+    def kept(values: Any) -> Any:
+        return values if everything else values.take(rows)
+
+    if not everything:
+        listing = replace(listing, block=listing.block.take(rows), origins=_take(listing.origins, rows))
+    names = [name for name in listing.block.names if name not in listing.consumed and name not in ("id", "split")]
+    columns = {"id": kept(listing.ids), **{name: _plain(listing.typed(name)) for name in names}}
+    lead = next((each for name, each in placed.items() if name in listing.sources), next(iter(placed.values())))
+    hidden = {"_content": kept(lead.content)}
+
+    classes = {}
+    for name in listed(config.labels):
+        earlier = last.description.classes.get(name, []) if last.description else []
+        classes[name], hidden[f"_{name}_class"] = splits.classes_of(items.as_text(listing.block.table[name]), earlier)
+    counts = {}
+    if split and not split.time:
+        raw = {name: listing.block.table[name] for name in listed(split.column)}
+        table = pa.table({**columns, **raw, "_content": hidden["_content"]})
+        unchanged = last.description and last.description.config.get("split") == plain["split"]
+        strata = hidden[f"_{next(iter(classes))}_class"] if classes else None
+        groups = splits.groups_of(split, table, listing.origins)
+        columns["split"] = dealt = splits.assign(split, table, groups, strata, last.manifest if unchanged else None)
+        counts = dict(zip(dealt.dictionary.to_pylist(), np.bincount(dealt.indices.to_numpy()).tolist()))
+    served = list(columns)
+
+    used: dict[str, Shard] = {}
+    fields: dict[str, Field] = {}
+    for name, each in placed.items():
+        shard, recipe = kept(each.shard), config.fields[name]
+        live = np.flatnonzero(np.bincount(shard, minlength=len(each.shards)))
+        for shard_name, own in sorted({each.shards[at].name: each.shards[at] for at in live}.items()):
+            used.setdefault(shard_name, own)
+        numbers = {shard_name: number for number, shard_name in enumerate(used)}
+        columns[f"{name}_length"] = kept(each.length)
+        hidden[f"_{name}_shard"] = np.array([numbers.get(own.name, -1) for own in each.shards], np.int32)[shard]
+        hidden[f"_{name}_offset"], hidden[f"_{name}_moments"] = kept(each.offset), kept(each.moments)
+        for fact, dtype in FACTS.items():
+            if each.facts and fact in each.facts[rows[0]]:
+                hidden[f"_{name}_{fact}"] = kept(np.array([own.get(fact, 0) for own in each.facts], dtype))
+        rate, clock = recipe.frame_rate, "seconds" if recipe.frame_rate else None
+        if not rate:  # fields that are as long as each other in every item are taken to be aligned
+            twin = next(
+                other for other in placed if np.array_equal(columns[f"{other}_length"], columns[f"{name}_length"])
+            )
+            rate, clock = (1.0, name) if twin == name else (fields[twin].rate, fields[twin].clock)
+        settings = plain["fields"][name]
+        fields[name] = Field(
+            settings, recipe.fingerprint(), each.dtype, each.shape, recipe.pad_value, recipe.gain, rate, clock
+        )
+
+    shards = [ShardEntry(name, shard.size, DATA_OFFSET, name.removesuffix(".pt")) for name, shard in used.items()]
+    time = dict(split.time) if split and split.time else None
+    description = Description(FORMAT, len(rows), plain, fields, served, classes, counts, time, skipped, "", shards)  # type: ignore[arg-type]
+    if time:
+        _count_time_split(description, columns)
+    return pa.table(columns | hidden).combine_chunks(), description
+
+
+def _take(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[rows]
+
+
+def _plain(cells: Any) -> Any:
+    return items.as_text(cells) if items.is_text(cells.type) else cells
+
+
+def _count_time_split(description: Description, columns: dict[str, Any]) -> None:
+    lead, *others = description.fields
+    for name in others:
+        if description.ratio(name, lead) is None and columns[f"{name}_length"].max() > 1:
+            raise UsageError(
+                f'`split.time` cannot cut field "{name}": its rows are not aligned with those of "{lead}".'
+            )
+    for name in description.time_split or {}:
+        start, stop = time_bounds(description.time_split or {}, name, columns[f"{lead}_length"])
+        description.splits[name] = int(np.count_nonzero(stop > start))
+        if not description.splits[name]:
+            longest = columns[f"{lead}_length"].max()
+            raise UsageError(
+                f'`split.time` leaves "{name}" empty: the longest item has {longest:,} rows. Use smaller shares.'
+            )
+
+
+def add_statistics(folder: Path, manifest: pa.Table, description: Description, last: Last) -> None:
+    """The moments of each float field's training rows."""
+    train = splits.TRAIN if description.splits else None
+    if train and train not in description.splits:
+        return
+    before = last.description
+    same_items = before and (before.manifest, before.time_split) == (description.manifest, description.time_split)
+    cache = Cache(folder, description, manifest)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+        for name, field in description.fields.items():
+            if before and same_items:
+                field.statistics = before.fields[name].statistics
+            elif field.served.kind == "f":
+                spans = cache.spans(name, cache.split_rows(train), train)
+                field.statistics = cache.moments(name, spans, threads.map).tolist()

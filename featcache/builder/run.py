@@ -1,0 +1,109 @@
+"""Carry out a plan: choose where its tasks run, show progress and gather the shards."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featcache.builder import pool
+from featcache.builder.commit import Writer, flush
+from featcache.builder.plan import Plan, cost
+from featcache.errors import UsageError
+from featcache.features import native
+from featcache.features.spectral import Spectral
+from featcache.store.shard import Shard
+
+# The cost below which starting workers takes longer than they save; a stated `-j` is followed much further down.
+TINY, TINY_WHEN_ASKED = 6e8, 3e7
+
+
+def usable_cores() -> int:
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+def run_plan(
+    plan: Plan, writer: Writer, jobs: int | None, scheduler: str | None, quiet: bool
+) -> tuple[list[Shard], int]:
+    """The new shards, and how many workers made them."""
+    tasks = plan.tasks()
+    if not tasks:
+        return [], 0
+    _lay_out(plan, writer.scratch)
+    costs = {task: sum(cost(plan.jobs[number]) for number in numbers) for task, numbers in tasks.items()}
+    user_code = any(recipe.runs_user_code for recipe in plan.recipes.values())
+    tiny = not user_code and (len(tasks) == 1 or sum(costs.values()) < (TINY_WHEN_ASKED if jobs else TINY))
+    workers = 1 if tiny else min(jobs or usable_cores(), max(len(tasks), 2))
+    tables = any(recipe.reads == "series" for recipe in plan.recipes.values())
+    chosen: AbstractContextManager[pool.Pool]
+    if scheduler:
+        from featcache.builder.cluster import cluster
+
+        files = [Path(job.path) for job in plan.jobs[:: len(plan.jobs) // 8 + 1] if job.path and job.stamp]
+        chosen, workers = cluster(scheduler, [writer.scratch, *files]), 0
+    else:
+        chosen = pool.in_process() if workers == 1 else pool.processes(workers, tables and not user_code)
+    if any(isinstance(recipe, Spectral) for recipe in plan.recipes.values()):
+        native.kernel()  # the first build on a machine compiles it here, once, instead of in every worker
+
+    shards: list[Shard] = []
+    work = {task: [plan.jobs[number] for number in numbers] for task, numbers in tasks.items()}
+    with (
+        chosen as running,
+        closing(pool.run_tasks(running, writer.scratch, work)) as receipts,
+        _progress(sum(map(len, work.values())), quiet) as bar,
+        ThreadPoolExecutor(2) as disk,
+    ):
+        flushes = []
+        for receipt in receipts:
+            plan.take(receipt, tasks[receipt.task])
+            shards += receipt.shards
+            flushes += [disk.submit(flush, writer.cache / "shards" / shard.name) for shard in receipt.shards]
+            bar.update(len(receipt.digests))
+        for flushed in flushes:
+            flushed.result()
+    return sorted(shards, key=lambda shard: shard.name), workers
+
+
+def _lay_out(plan: Plan, scratch: Path) -> None:
+    """Leave the recipes and the stored keys where all workers can read them, so that tasks stay small."""
+    recipes = {plan.fingerprints[name]: recipe for name, recipe in plan.recipes.items()}
+    (scratch / "recipes.pickle").write_bytes(_pickled(recipes))
+    for fingerprint, keys in plan.stored.items():
+        if keys:
+            np.save(scratch / f"{fingerprint}.npy", np.sort(np.frombuffer("".join(keys).encode(), "S32")))
+
+
+def _pickled(recipes: dict[str, Any]) -> bytes:
+    """A function given as an object travels with its local modules, so workers run the code that was fingerprinted."""
+    import cloudpickle
+
+    functions = [recipe.function for recipe in recipes.values() if callable(getattr(recipe, "function", None))]
+    modules: set[Any] = set()
+    if functions:
+        from featcache.features.usercode import Fingerprint
+
+        modules = {module for function in functions for module in Fingerprint(function).local_modules}
+    try:
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        return cloudpickle.dumps(recipes)
+    except Exception as error:
+        raise UsageError(
+            f"The function cannot be sent to the workers ({error}). Make it a class that creates that object in "
+            '`__init__`, or put it in a file and name it as "my_file.py:name".'
+        ) from None
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _progress(total: int, quiet: bool) -> Any:
+    from tqdm import tqdm
+
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(total=total, unit=" inputs", disable=quiet or not watched, leave=False, smoothing=0.05)
