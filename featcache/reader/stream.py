@@ -1,0 +1,105 @@
+"""`StreamDataset`: the items of a dataset, a few shards at a time."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from featcache.errors import UsageError
+from featcache.reader.dataset import FeatureDataset
+from featcache.reader.plan import Shuffle
+from featcache.reader.sampler import process_group, stated_ranks
+from featcache.reader.view import Draw, View
+
+MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
+CHUNK_BYTES, CHUNK_ITEMS = 1 << 21, 256
+
+
+class StreamDataset(IterableDataset[dict[str, Any]]):
+    """Every item once per epoch, over all workers and ranks, in a new order each time.
+
+    Each worker's share is fixed and only its order is random, so workers need not agree on an epoch. Ranks are those of
+    `torch.distributed`. Under Accelerate, which shards a stream itself, pass `world_size=1`.
+    """
+
+    def __init__(
+        self,
+        dataset: View,
+        shuffle: bool = True,
+        *,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        if not isinstance(dataset, View):
+            raise UsageError("StreamDataset takes a FeatureDataset or WindowDataset. To select items, use `where`.")
+        self.dataset, self.shuffle, self.seed, self.drop_last = dataset, shuffle, seed, drop_last
+        self._stated, self._passes = stated_ranks(rank, world_size), 0
+
+    def _ranks(self) -> tuple[int, int]:
+        rank, world = self._stated or process_group()
+        accelerate = sys.modules.get("accelerate")
+        if self._stated is None and world > 1 and accelerate and accelerate.PartialState._shared_state:
+            raise UsageError(
+                "Accelerate shards a prepared stream itself: pass world_size=1, or `rank` and `world_size`."
+            )
+        return rank, world
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker has no process group to ask."""
+        return {**vars(self), "_stated": self._ranks() if process_group()[1] > 1 else self._stated}
+
+    def set_epoch(self, epoch: int) -> None:
+        self._passes = epoch
+
+    def __len__(self) -> int:
+        return len(self._share())
+
+    def _share(self) -> range:
+        (rank, world), n = self._ranks(), len(self.dataset)
+        return range(rank, n - n % world if self.drop_last else n, world)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        share, worker = self._share(), get_worker_info()
+        if len(self.dataset) % share.step and not self.drop_last and not (worker and worker.id):
+            warnings.warn(
+                f"{len(self.dataset):,} items do not divide among {share.step} ranks, so one may take a step more "
+                "and stall DDP. Use Loader, or pass drop_last=True.",
+                stacklevel=2,
+            )
+        share = share[worker.id :: worker.num_workers] if worker else share
+        # A new worker has a new seed and an old count; a persistent one, an old seed and a new count.
+        random = np.random.default_rng([self.seed, self._passes, worker.seed if worker else 0, share.start])
+        self._passes += 1
+        return self._items(share, random)
+
+    def _items(self, share: range, random: np.random.Generator) -> Iterator[dict[str, Any]]:
+        order = self._order(share, random) if self.shuffle else None
+        done, step = 0, 1
+        while done < len(share):
+            places = np.arange(done, min(done + step, len(share)))
+            indices = (share.start + share.step * (places if order is None else order[places])).tolist()
+            if self.shuffle and self.dataset._crop:
+                indices = list(map(Draw.of, indices, random.integers(2**63, size=len(indices)).tolist()))
+            items = self.dataset.__getitems__(indices)
+            values = items[0].values() if isinstance(items[0], dict) else ()
+            size = sum(value.nbytes for value in values if isinstance(value, torch.Tensor))
+            done, step = done + step, min(max(CHUNK_BYTES // (size + 1), 1), 2 * step, CHUNK_ITEMS)
+            yield from items
+
+    def _order(self, share: range, random: np.random.Generator) -> np.ndarray | Shuffle:
+        dataset = self.dataset
+        if not isinstance(dataset, FeatureDataset):
+            return Shuffle(len(share), random)
+        rows = dataset._rows_of(np.arange(share.start, share.stop, share.step))
+        turns = random.permutation(len(dataset._cache.description.shards)) // MIXED_SHARDS
+        order = random.permutation(len(rows))
+        return order[np.argsort(turns[dataset._cache.array(f"_{dataset.fields[0]}_shard")[rows[order]]], kind="stable")]
+
+    def __repr__(self) -> str:
+        return f"StreamDataset({self.dataset!r})"

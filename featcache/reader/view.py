@@ -1,0 +1,189 @@
+"""What the datasets share: a dataset says where its items lie, and one piece of code reads them."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from featcache.errors import UsageError
+from featcache.reader.columns import Columns
+from featcache.reader.scaling import Scaling
+from featcache.store.cache import Cache, Spans
+from featcache.store.description import Field
+from featcache.store.scaler import Scaler
+
+
+class Pick(NamedTuple):
+    """Where some items lie."""
+
+    rows: np.ndarray
+    spans: dict[str, tuple[str, Spans]]  # by key in the item: the field, and its spans
+    extras: dict[str, np.ndarray]
+
+
+class Draw(int):
+    """An index from `LengthSampler`. It carries the random number that places the item's crop."""
+
+    salt: int
+
+    @classmethod
+    def of(cls, index: int, salt: int) -> "Draw":
+        draw = cls(index)
+        draw.salt = salt
+        return draw
+
+
+class Item(dict[str, Any]):
+    """An item whose fields are padded with something other than 0."""
+
+    pads: dict[str, float]
+
+
+class View(Dataset[dict[str, Any]]):
+    """Spans of a cache, served as items. Tensors are always copies."""
+
+    fields: list[str]
+    transform: Callable[[dict[str, Any]], Any] | None
+    random_crop = False
+    _cache: Cache
+    _columns: Columns
+    _scaling: Scaling
+    _crop: dict[str, int]
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def field_lengths(self, field: str) -> np.ndarray:
+        """The length of `field` in each item, after any crop. Reads no features."""
+        raise NotImplementedError
+
+    def _locate(self, indices: np.ndarray, salts: np.ndarray | None) -> Pick:
+        """`salts` holds a random number for each item, or is None where crops are centred."""
+        raise NotImplementedError
+
+    def _identity(self) -> Iterator[Any]:
+        """Texts and arrays that change when the items do."""
+        raise NotImplementedError
+
+    def _labels(self, column: str) -> np.ndarray:
+        """Each item's value in a column, as text."""
+        raise NotImplementedError
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The length of the first field in each item."""
+        return self.field_lengths(self.fields[0])
+
+    @property
+    def classes(self) -> dict[str, list[str]]:
+        """For each label, its classes in the order of their indices."""
+        return self._columns.classes
+
+    def scaler(self, field: str | None = None, kind: str | None = None) -> Scaler:
+        """A field's scaler, fitted on the training data. `kind` defaults to the one in use, or else "standard"."""
+        return self._scaling.scaler(field or self.fields[0], kind)
+
+    def scalers(self, by: str, field: str | None = None, kind: str | None = None) -> dict[Any, Scaler]:
+        """A scaler for each value of a column, such as "speaker" or "id"."""
+        return self._scaling.by_value(by, field or self.fields[0], kind)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self._fetch([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        if type(self).__getitem__.__module__.startswith("featcache."):
+            return self._fetch(indices)
+        return [self[index] for index in indices]  # a subclass's own __getitem__ must not be bypassed
+
+    def _about(self, field: str) -> Field:
+        return self._cache.description.field(field)
+
+    def _checked(self, index: int) -> int:
+        if not -len(self) <= (number := operator.index(index)) < len(self):
+            raise IndexError(f"Index {number} is outside a dataset of {len(self):,} items.")
+        return number % len(self)
+
+    def _fetch(self, indices: Sequence[int]) -> list[Any]:
+        salts = None
+        if self._crop and all(isinstance(index, Draw) for index in indices):
+            salts = np.array([getattr(index, "salt", 0) for index in indices], np.uint64)
+        elif self._crop and self.random_crop:
+            salts = torch.randint(2**62, (len(indices),)).numpy().view(np.uint64)
+        numbers = np.array(indices)
+        if numbers.dtype != np.int64 or numbers.min() < 0 or numbers.max() >= len(self):
+            numbers = np.array(list(map(self._checked, indices)))
+        return list(map(self._transformed, self._items(numbers, salts)))
+
+    def _items(self, indices: np.ndarray, salts: np.ndarray | None) -> list[dict[str, Any]]:
+        """Items before `transform`."""
+        pick = self._locate(indices, salts)
+        values = {key: each if isinstance(each, list) else each.tolist() for key, each in self._values(pick).items()}
+        pads = {}
+        for key, (field, spans) in pick.spans.items():
+            ends = np.cumsum(spans.lengths)
+            out = read([Part(self, slice(None), pick)], key, int(ends[-1]), ends - spans.lengths)
+            values[key] = [
+                torch.from_numpy(out[end - n : end]) for end, n in zip(ends.tolist(), spans.lengths.tolist())
+            ]
+            if (own := self._pads(field, pick.rows)).any():
+                pads[key] = own.tolist()
+        keys = ["id", *pick.spans, *(key for key in values if key != "id" and key not in pick.spans)]
+        items = [dict(zip(keys, row)) for row in zip(*map(values.__getitem__, keys))]
+        return [with_pads(item, dict(zip(pads, own))) for item, *own in zip(items, *pads.values())] if pads else items
+
+    def _values(self, pick: Pick) -> dict[str, Any]:
+        return {**self._columns.take(pick.rows), **pick.extras}
+
+    def _pads(self, field: str, rows: np.ndarray) -> np.ndarray:
+        if f"_{field}_pad" in self._cache.names:
+            return self._cache.array(f"_{field}_pad")[rows]
+        return np.full(len(rows), self._about(field).pad_value)
+
+    def _transformed(self, item: dict[str, Any]) -> Any:
+        if self.transform is None:
+            return item
+        result = self.transform(item)
+        if result is None:
+            raise UsageError("`transform` returned None. It gets an item, a dict, and must return one.")
+        return with_pads(result, item.pads) if isinstance(item, Item) and isinstance(result, dict) else result
+
+    def _summary(self) -> str:
+        def shape(name: str, about: Field) -> str:
+            lengths = self.field_lengths(name)
+            low, high = (lengths[0], lengths[0]) if lengths.strides == (0,) else (lengths.min(), lengths.max())
+            sizes = [str(low) if low == high else f"{low}..{high}", *map(str, about.shape)]
+            return f"{name}: {about.served} [{', '.join(sizes)}]"
+
+        parts = [shape(name, self._about(name)) for name in self.fields]
+        parts += [f"{name}: {len(classes)} classes" for name, classes in self.classes.items()]
+        return "; ".join([*parts, f"columns: {', '.join(self._columns.names)}"])
+
+
+def with_pads(values: dict[str, Any], pads: dict[str, float]) -> Item:
+    item = Item(values)
+    item.pads = pads
+    return item
+
+
+class Part(NamedTuple):
+    """The items of a read that come from one dataset."""
+
+    view: View
+    where: slice | np.ndarray  # their places among all the items
+    pick: Pick
+
+
+def read(parts: list[Part], key: str, size: int, targets: np.ndarray) -> np.ndarray:
+    """A new array of `size` rows, with each item, served and scaled, at its target. Other rows hold anything."""
+    about = parts[0].view._about(parts[0].pick.spans[key][0])
+    out = np.empty((size, *about.shape), about.dtype)
+    for view, where, pick in parts:
+        view._cache.read(*pick.spans[key], out, targets[where])
+    with np.errstate(all="ignore"):
+        out = torch.from_numpy(out).float().numpy() if out.dtype == np.float16 else about.serve(out)
+        for view, where, pick in parts:
+            view._scaling.apply(*pick.spans[key], out, targets[where], alone=len(parts) == 1)
+    return out

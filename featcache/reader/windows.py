@@ -1,0 +1,85 @@
+"""`WindowDataset`: sliding windows over the items of a dataset."""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from featcache.errors import UsageError, count, some
+from featcache.reader.dataset import FeatureDataset
+from featcache.reader.view import Pick, View
+from featcache.store.cache import Spans
+
+
+class WindowDataset(View):
+    """Windows of `size` rows, `stride` apart, over each item. No window crosses an item, and none is stored.
+
+    An item gains `start`, the window's first row in its series, and with a `horizon`, `<field>_future`: the rows that
+    follow. In a time split the future lies wholly inside the split, while the input may reach back before it.
+    Fields that are not aligned with the first are served whole. `too_short` counts the items without a window.
+    """
+
+    def __init__(self, dataset: FeatureDataset, size: int, stride: int = 1, horizon: int = 0) -> None:
+        if not isinstance(dataset, FeatureDataset) or dataset._crop:
+            raise UsageError("WindowDataset takes a FeatureDataset without `crop`. To select items, use its `where`.")
+        if (
+            not all(isinstance(n, int | np.integer) for n in (size, stride, horizon))
+            or min(size, stride, horizon + 1) < 1
+        ):
+            raise UsageError("`size` and `stride` must be whole numbers from 1, and `horizon` from 0.")
+        if "start" in dataset._columns.names:
+            raise UsageError('The column "start" collides with the one that windows add. Leave it out with `columns`.')
+        self.dataset, self.size, self.stride, self.horizon = dataset, size, stride, horizon
+        self.fields, self.transform, self._crop = dataset.fields, dataset.transform, {}
+        self._cache, self._columns, self._scaling = dataset._cache, dataset._columns, copy.copy(dataset._scaling)
+        self._scaling.whole_items = True
+        self._ratios = {name: self._cache.description.ratio(name, self.fields[0]) for name in self.fields}
+
+        rows, starts, lengths = self._cache.spans(self.fields[0], dataset._rows_of(), dataset._in_time)
+        firsts = np.maximum(starts - size, 0) if horizon else starts
+        windows = np.maximum((starts + lengths - size - horizon - firsts) // stride + 1, 0)
+        self.too_short = int(np.count_nonzero(windows == 0))
+        if self.too_short == len(rows):
+            raise UsageError(
+                f"No item is long enough for a window of {size + horizon} rows: the longest has {lengths.max()}."
+            )
+        if self.too_short:
+            ids = some(self._columns.take(rows[windows == 0][:1000])["id"])
+            warnings.warn(f"{count(self.too_short, 'item')} too short for one window: {ids}.", stacklevel=2)
+        self._rows, self._windows, self._ends = rows, windows, np.cumsum(windows)
+        self._origins = firsts - (self._ends - windows) * stride  # of window number 0, were it in this item
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def field_lengths(self, field: str) -> np.ndarray:
+        if ratio := self._cache.description.field(field) and self._ratios.get(field):
+            return np.broadcast_to(np.int64(round(self.size * ratio)), len(self))
+        return np.repeat(self.dataset.field_lengths(field), self._windows)
+
+    def _locate(self, indices: np.ndarray, salts: np.ndarray | None) -> Pick:
+        items = np.searchsorted(self._ends, indices, "right")
+        rows, starts = self._rows[items], self._origins[items] + indices * self.stride
+        spans = {}
+        for name, ratio in self._ratios.items():
+            whole = self._cache.spans(name, rows)
+            spans[name] = name, whole
+            for key, at, size in ((name, 0, self.size), (f"{name}_future", self.size, self.horizon)):
+                if ratio and size:
+                    first = np.minimum(np.rint((starts + at) * ratio).astype(np.int64), whole.lengths)
+                    spans[key] = name, Spans(rows, first, np.minimum(round(size * ratio), whole.lengths - first))
+        return Pick(rows, spans, {"start": starts})
+
+    def _identity(self) -> Iterator[Any]:
+        yield str([self.size, self.stride, self.horizon])
+        yield from self.dataset._identity()
+
+    def _labels(self, column: str) -> np.ndarray:
+        return np.repeat(self.dataset._labels(column), self._windows)
+
+    def __repr__(self) -> str:
+        short = f", {self.too_short:,} too short" if self.too_short else ""
+        items = count(len(self._rows), "item")
+        return f"WindowDataset({len(self):,} windows over {items}{short}; horizon {self.horizon}; {self._summary()})"
