@@ -1,0 +1,197 @@
+"""The `featcache` command. Each command imports what it needs, so that `--help` and `inspect` start at once."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import featcache
+from featcache.errors import FeatcacheError, count, printable, say, size_text
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON on stdout.")]
+
+
+def _print_json(value: Any) -> None:
+    import json
+
+    import msgspec
+
+    print(json.dumps(msgspec.json.decode(msgspec.json.encode(value, enc_hook=str)), indent=1))
+
+
+@contextmanager
+def _reporting(as_json: bool = False) -> Iterator[None]:
+    """Turn errors into a message and an exit status."""
+    try:
+        yield
+    except FeatcacheError as error:
+        say(f"Error: {error}")
+        if as_json and error.status == 1:
+            import msgspec
+
+            report = getattr(error, "report", None)
+            empty = {"items": 0, "computed": 0, "reused": 0, "failed": [], "fields": {}, "splits": {}, "warnings": []}
+            _print_json({**(msgspec.to_builtins(report) if report else empty), "error": str(error)})
+        raise typer.Exit(error.status) from None
+    except KeyboardInterrupt:
+        say("Interrupted. Finished work is kept: run the same command to go on.")
+        raise typer.Exit(130) from None
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"featcache {featcache.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def commands(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Turn a folder of audio or CSV files into a fast, safe feature cache for PyTorch.
+
+    \b
+    Examples:
+      featcache demo
+      featcache build recordings/ -o cache
+      featcache inspect cache
+    """
+
+
+@app.command()
+def build(
+    input: Annotated[Path, typer.Argument(metavar="INPUT", help="A folder of audio or CSV files, or a YAML config.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="CACHE", help="The cache folder.")],
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", "-j", metavar="N", help="Worker processes [default: the usable cores].")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one setting.")
+    ] = None,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Commit without the bad items, and record them.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the config and an estimate; write nothing.")] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Build or update a cache, computing only what it lacks.
+
+    \b
+    Examples:
+      featcache build recordings/ -o cache
+      featcache build recordings/ -o cache --set fields.features.n_mels=64
+      featcache build config.yaml -o cache -j 8 --skip-bad
+    """
+    with _reporting(as_json):
+        from featcache.store.arrow import keep_pandas_out
+
+        keep_pandas_out()
+        with _stdout_to_stderr():
+            options = {"skip_bad": skip_bad, "dry_run": dry_run}
+            report = featcache.build(input, output, jobs, set=settings or (), scheduler=scheduler, **options)
+        if as_json:
+            _print_json(report)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep what a user's function prints, here or in a worker, out of `--json`."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="CACHE|SHARD", help="A cache folder, or one .pt shard.")],
+    item: Annotated[str | None, typer.Option(metavar="ID", help="Show one item.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Check every checksum, size and offset.")] = False,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw the cache, or the item.")] = None,
+    export: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write the manifest as CSV.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Summarise a cache, and warn of what would spoil training.
+
+    \b
+    Examples:
+      featcache inspect cache
+      featcache inspect cache --plot cache.png
+      featcache inspect cache --item dog/bark_01.wav
+      featcache inspect cache --verify
+    """
+    with _reporting(as_json):
+        from featcache.report.inspect import inspect as examine
+        from featcache.report.text import as_text
+        from featcache.store.arrow import keep_pandas_out
+
+        keep_pandas_out()
+        summary = examine(path, item=item, verify=verify, plot=plot, export=export)
+        _print_json(summary) if as_json else print(printable(as_text(summary)))
+        if summary.get("damaged"):
+            say(f"Error: {path} is damaged. Building the cache again repairs exactly that.")
+            raise typer.Exit(1)
+
+
+@app.command()
+def prune(cache: Annotated[Path, typer.Argument(metavar="CACHE")]) -> None:
+    """Delete what the cache no longer uses. What an open reader needs is spared.
+
+    \b
+    Example:
+      featcache prune cache
+    """
+    with _reporting():
+        pruned = featcache.prune(cache)
+        say(f"Freed {size_text(pruned.freed_bytes)} and repacked {count(pruned.repacked, 'shard')}.")
+        if pruned.spared_bytes:
+            say(f"Spared {size_text(pruned.spared_bytes)} that an open reader needs. Prune again once it has ended.")
+
+
+@app.command()
+def demo(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]")] = Path("featcache-demo")) -> None:
+    """Make small audio and CSV sets, build and inspect them, and train on each.
+
+    \b
+    Example:
+      featcache demo
+    """
+    with _reporting():
+        from featcache.demo import run
+
+        run(folder)
+
+
+@app.command()
+def schema() -> None:
+    """Print the config's JSON schema, for editors.
+
+    \b
+    Example:
+      featcache schema > featcache.schema.json
+    """
+    from featcache import config
+
+    _print_json(config.schema())
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # a build makes millions of small objects and next to no cycles
+    app(prog_name="featcache")

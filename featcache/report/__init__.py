@@ -1,0 +1,1 @@
+"""What `featcache inspect` shows."""
