@@ -121,8 +121,6 @@ def _yaml(text: bytes | str, name: str) -> Any:
                 seen.add(str(key.value)[:200] if isinstance(key.value, str) else None)
             node.checked = True
             super().flatten_mapping(node)
-            if len(node.value) > MAX_VALUES // 10:
-                raise UsageError(f"{name} has a mapping of over {MAX_VALUES // 10:,} keys, which is the limit.")
 
     for tag, pattern in {
         "null": r"~|null|Null|NULL|",
@@ -181,7 +179,8 @@ def override(raw: dict[str, Any], settings: Iterable[str] | Mapping[str, Any]) -
         place = raw
         for parent in parents:
             if not isinstance(place.get(parent), dict):
-                place[parent] = {}
+                is_kind = place is raw.get("fields") and parent in place
+                place[parent] = {"kind": place[parent]} if is_kind else {}
             place = place[parent]
         place[last] = value
 

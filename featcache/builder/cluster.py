@@ -39,7 +39,7 @@ def cluster(address: str, paths: list[Path]) -> Iterator[Pool]:
     except (OSError, ValueError) as error:
         raise UsageError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
     with client:
-        backend = lambda: Backend(client=client, wait_for_workers_timeout=WORKER_WAIT, nesting_level=0)  # noqa: E731
+        backend = lambda: Backend(client=client, wait_for_workers_timeout=WORKER_WAIT)  # noqa: E731
         try:
             backend().effective_n_jobs(-1)
         except TimeoutError:

@@ -14,7 +14,7 @@ from featcache.inputs.channels import choose
 from featcache.inputs.files import Source
 from featcache.inputs.layout import Dialect
 from featcache.inputs.series import CARRIED
-from featcache.inputs.tables import Block, find_column, read_blocks
+from featcache.inputs.tables import Block, read_blocks
 
 SAMPLED_FILES = 7
 
@@ -36,15 +36,15 @@ def pick_columns(
     field: str, recipe: TableRecipe, blocks: dict[str, Block], reserved: Collection[str], notes: list[str]
 ) -> str | tuple[str, ...]:
     """The columns that a field names, or else those that most of the sampled tables have as channels."""
-    spelling: dict[str, str] = {}
+    spelling: dict[str, str] = {}  # each name as the first file with that column has it
     for block in blocks.values():
-        for name in block.names:
-            spelling[name] = (
-                name not in spelling and block.find(name) and _alike(name, spelling, block)
-            ) or spelling.get(name, name)
-    known = list(dict.fromkeys(spelling.values()))
-    for name in (*recipe.channel_names, *recipe.excluded) if blocks else ():
-        if not any(name.casefold() == each.casefold() for each in known) and name in recipe.channel_names:
+        own = set(block.names)
+        earlier = {name.casefold(): name for name in spelling.values() if name not in own}
+        spelling = {name: earlier.get(name.casefold(), name) for name in block.names} | spelling
+    known = list(dict.fromkeys(spelling[name] for block in blocks.values() for name in block.names))
+    folded = set(_folded(known))
+    for name in recipe.channel_names if blocks else ():
+        if name.casefold() not in folded:
             raise unknown(f'column in {next(iter(blocks))} for field "{field}":', name, known)
     excluded = {name.casefold() for name in recipe.excluded}
     if isinstance(recipe.columns, str) or not blocks:
@@ -52,7 +52,7 @@ def pick_columns(
     if recipe.columns:
         return tuple(name for name in recipe.columns if name.casefold() not in excluded)
     for name in recipe.excluded:  # it may be a column of files that were not sampled, but a near miss is a typo
-        if not find_column(name, known) and "Did you mean" in str(error := unknown("column to exclude:", name, known)):
+        if name.casefold() not in folded and "Did you mean" in str(error := unknown("column to exclude:", name, known)):
             notes.append(f"Warning: no sampled file has a column to exclude. {error}")
     votes: Counter[str] = Counter()
     reasons: dict[str, str] = {}
@@ -62,7 +62,8 @@ def pick_columns(
             votes[spelling[name]] += reason is None
             reasons.setdefault(spelling[name], reason) if reason else None
     columns = tuple(name for name in known if 2 * votes[name] >= len(blocks))
-    left_out = some((f"{name} ({reasons.get(name, 'in few files')})" for name in known if name not in columns), 12)
+    chosen = set(columns)
+    left_out = some((f"{name} ({reasons.get(name, 'in few files')})" for name in known if name not in chosen), 12)
     if not columns:
         raise UsageError(
             f'{next(iter(blocks))} has no numeric column for field "{field}": found {left_out}. '
@@ -70,12 +71,6 @@ def pick_columns(
         )
     notes.append(f"{field}: channels {some(columns, 24)}." + (f" Left out: {left_out}." if left_out else ""))
     return columns
-
-
-def _alike(name: str, spelling: dict[str, str], block: Block) -> str | None:
-    """An earlier file's spelling of this column."""
-    earlier = find_column(name, list(spelling))
-    return spelling[earlier] if earlier and earlier not in block.names else None
 
 
 def settle_series(

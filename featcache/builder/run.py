@@ -11,9 +11,7 @@ import numpy as np
 from featcache.builder import pool
 from featcache.builder.commit import Writer, flush
 from featcache.builder.plan import Plan, cost
-from featcache.errors import UsageError
-from featcache.features import native
-from featcache.features.spectral import Spectral
+from featcache.builder.shipping import pack
 from featcache.store.shard import Shard
 
 # The cost below which starting workers takes longer than they save; a stated `-j` is followed much further down.
@@ -47,8 +45,8 @@ def run_plan(
         chosen, workers = cluster(scheduler, [writer.scratch, *files]), 0
     else:
         chosen = pool.in_process() if workers == 1 else pool.processes(workers, tables and not user_code)
-    if any(isinstance(recipe, Spectral) for recipe in plan.recipes.values()):
-        native.kernel()  # the first build on a machine compiles it here, once, instead of in every worker
+    for recipe in plan.recipes.values():
+        recipe.warm_up()
 
     shards: list[Shard] = []
     work = {task: [plan.jobs[number] for number in numbers] for task, numbers in tasks.items()}
@@ -72,34 +70,10 @@ def run_plan(
 def _lay_out(plan: Plan, scratch: Path) -> None:
     """Leave the recipes and the stored keys where all workers can read them, so that tasks stay small."""
     recipes = {plan.fingerprints[name]: recipe for name, recipe in plan.recipes.items()}
-    (scratch / "recipes.pickle").write_bytes(_pickled(recipes))
+    (scratch / "recipes.pickle").write_bytes(pack(recipes))
     for fingerprint, keys in plan.stored.items():
         if keys:
             np.save(scratch / f"{fingerprint}.npy", np.sort(np.frombuffer("".join(keys).encode(), "S32")))
-
-
-def _pickled(recipes: dict[str, Any]) -> bytes:
-    """A function given as an object travels with its local modules, so workers run the code that was fingerprinted."""
-    import cloudpickle
-
-    functions = [recipe.function for recipe in recipes.values() if callable(getattr(recipe, "function", None))]
-    modules: set[Any] = set()
-    if functions:
-        from featcache.features.usercode import Fingerprint
-
-        modules = {module for function in functions for module in Fingerprint(function).local_modules}
-    try:
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        return cloudpickle.dumps(recipes)
-    except Exception as error:
-        raise UsageError(
-            f"The function cannot be sent to the workers ({error}). Make it a class that creates that object in "
-            '`__init__`, or put it in a file and name it as "my_file.py:name".'
-        ) from None
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _progress(total: int, quiet: bool) -> Any:

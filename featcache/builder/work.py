@@ -1,7 +1,6 @@
 """What a worker does: load each input of a task once, and write one shard per recipe."""
 
 import os
-import pickle
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -13,6 +12,7 @@ import msgspec
 import numpy as np
 import xxhash
 
+from featcache.builder.shipping import unpack
 from featcache.errors import DataError
 from featcache.features.base import Compute, Input, Recipe
 from featcache.inputs.audio import Recording, Segment
@@ -53,7 +53,7 @@ class Workshop:
 
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
-        self.recipes: dict[str, Recipe] = pickle.loads((scratch / "recipes.pickle").read_bytes())
+        self.recipes: dict[str, Recipe] = unpack((scratch / "recipes.pickle").read_bytes())
         self._known = {path.stem: np.load(path, mmap_mode="r").view(np.ndarray) for path in scratch.glob("*.npy")}
         self._computers: dict[str, Compute] = {}
 

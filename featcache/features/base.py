@@ -77,6 +77,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         """Check, in the parent process, whatever needs imports or files. Paths are relative to `base`."""
         return self
 
+    def warm_up(self) -> None:
+        """Compile what workers need, so that the first build on a machine does that once instead of in each."""
+
     def computer(self) -> Compute:
         """Set up, once per worker, a function that gives an item's field in blocks along time."""
         raise NotImplementedError

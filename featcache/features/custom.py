@@ -16,7 +16,9 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from featcache.errors import DataError, FeatcacheError, UsageError, unknown
+from featcache.features import usercode
 from featcache.features.base import AudioRecipe, Channel, Compute, Input, Rate, Recipe, Time
+from featcache.features.fingerprint import Fingerprint
 from featcache.features.tabular import FileTableRecipe, Names
 from featcache.inputs.files import Source
 
@@ -100,20 +102,18 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
         return msgspec.json.decode(msgspec.json.encode(plain, enc_hook=lambda value: f"<{type(value).__name__}>"))
 
     def loaded(self) -> Any:
-        from featcache.features.usercode import load, no_bytecode
-
-        with no_bytecode():
+        with usercode.importing():
             named = isinstance(self.function, str)
             function = (
-                _set_up(self.function, lambda: load(self.function, Path(self.base or "."))) if named else self.function
+                _set_up(self.function, lambda: usercode.load(self.function, Path(self.base or ".")))
+                if named
+                else self.function
             )
         if not callable(function):
             raise UsageError(f"`function` must be a function or a class, and {self.function!r} is neither.")
         return function
 
     def resolved(self, base: Path) -> Self:
-        from featcache.features.usercode import Fingerprint, no_bytecode
-
         recipe = replace(self, base=str(base))
         function = recipe.loaded()
         inputs = () if isinstance(function, type) else (None,) * (2 if self.input == "audio" else 1)
@@ -127,7 +127,7 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
             raise UsageError(f"{self.settings()['function']}: {form}, but: {error}.") from None
         except ValueError:  # a built-in without a signature
             pass
-        with no_bytecode():
+        with usercode.importing():
             code = Fingerprint(function)
         pins = {"code": code.digest, "args": Fingerprint(sorted(self.args.items())).digest, **code.versions()}
         for number, path in enumerate([self.depends] if isinstance(self.depends, str) else self.depends, 1):
@@ -135,11 +135,9 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
         return replace(recipe, pins=pins)
 
     def computer(self) -> Compute:
-        from featcache.features.usercode import no_bytecode
-
         function = self.loaded()
         if isinstance(function, type):
-            with no_bytecode():
+            with usercode.importing():
                 call = _set_up(function.__name__, lambda: function(**self.args))
         else:
             call = functools.partial(function, **self.args)
@@ -154,7 +152,7 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
                 )
             else:
                 arguments = ({name: item.given[name] for name in self.channel_names or item.given},)
-            with no_bytecode():
+            with usercode.no_bytecode():
                 values = _checked(self, call, item, *arguments)
             yield values
 
@@ -204,10 +202,8 @@ class Adapter(AudioRecipe, frozen=True, kw_only=True):
         return args
 
     def resolved(self, base: Path) -> Self:
-        from featcache.features.usercode import version
-
         _, hop = _set_up(self.name, self.bound)
-        pins = {name: version(name) or "" for name in self.libraries}
+        pins = {name: usercode.version(name) or "" for name in self.libraries}
         return replace(self, pins=pins, rate=self.rate or (self.sample_rate / hop if hop else None))
 
     def computer(self) -> Compute:

@@ -140,7 +140,7 @@ def spectrum(
     bands: Table,
     weights: Table,
     floor: float,
-) -> None:
+) -> int:
     """Write `[frames, filters]` to `out`. Both `samples` and `out` need room for a whole last group of frames."""
     for first in range(0, frames, LANES):
         for row in range(0, width, LANES):
@@ -189,3 +189,4 @@ def spectrum(
         # Last filters first: what a partial group spills into the next frame is then overwritten.
         for row in range((filters - 1) // LANES * LANES, -1, -LANES):
             transpose(result, row * LANES, LANES, out, first * filters + row, filters)
+    return frames

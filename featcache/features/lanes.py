@@ -40,7 +40,7 @@ def _shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
 @intrinsic
 def load(_: Any, buffer: Any, row: Any) -> Any:
     return lanes(buffer, types.int64), lambda c, builder, s, args: builder.load(
-        _address(builder, *args, LANES), align=4
+        _address(builder, args[0], args[1], LANES), align=4
     )
 
 

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
+from featcache import native
 from featcache.features import filters
 from featcache.features.base import AudioRecipe, Compute, Input
-from featcache.features.spectrum import Spectrum
+from featcache.features.spectrum import KERNEL, Spectrum
 from featcache.inputs.audio import Signal
 
 MAX_FFT, MAX_MELS = 65536, 1024
@@ -31,6 +32,9 @@ class Spectral(AudioRecipe, frozen=True, kw_only=True):
     def finish(self, frames: Frames, item: Input) -> Iterator[np.ndarray]:
         """From filtered power to the feature."""
         return (np.log(block, out=block) for block in frames())
+
+    def warm_up(self) -> None:
+        native.load(KERNEL)
 
     def computer(self) -> Compute:
         spectrum = self.spectrum()

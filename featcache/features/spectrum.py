@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from featcache.features import native
+from featcache import native
 from featcache.inputs.audio import Signal
 
+KERNEL = native.Kernel(("features.kernel", "features.lanes"), "spectrum", "FiFFFiiFfiIFIiFiiiIFf")
 LANES = 16
 PIECE = 1 << 18  # samples in, or values out, per call of the kernel
 
@@ -57,7 +58,7 @@ class Spectrum:
         self._step = max(1, PIECE // max(hop, self.channels) // LANES) * LANES
         self._samples = _aligned(self._step * hop + self.width + LANES)
         self._samples_address = self._samples.ctypes.data
-        self.kernel = native.kernel()
+        self.kernel = native.load(KERNEL)
 
     def __call__(self, signal: Signal, first: int, frames: int, mirror: int | None = None) -> Iterator[np.ndarray]:
         """Blocks `[frames, channels]`. Frame t begins at sample `first + t * hop`.

@@ -6,8 +6,10 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
+from featcache import native
 from featcache.errors import DataError, UsageError
 from featcache.features.base import Compute, Input, Recipe
+from featcache.inputs import scan
 
 Names = tuple[str, ...]
 
@@ -65,6 +67,10 @@ class FileTableRecipe(TableRecipe, frozen=True, kw_only=True):
         essentials = super().essentials()
         essentials["found"].pop("left_out")  # decides only which files are refused
         return essentials
+
+    def warm_up(self) -> None:
+        if self.reads == "series":
+            native.load(scan.KERNEL)
 
     def series(self, item: Input, dtype: str | None = None) -> Iterator[np.ndarray]:
         from featcache.inputs.layout import Dialect

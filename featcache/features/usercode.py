@@ -1,9 +1,7 @@
-"""Load a user's function, and fingerprint everything that decides what it returns."""
+"""Load a user's function as its source is now, and tell the user's modules from installed ones."""
 
-import dis
 import functools
 import importlib
-import importlib.metadata
 import importlib.util
 import os
 import site
@@ -15,13 +13,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import xxhash
-
 from featcache.errors import UsageError, unknown
 
-_loaded_at: dict[str, bytes] = {}  # the source of each local module when it was last fingerprinted
-_BOOKKEEPING = ("__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl")
+FROM_FILE = "featcache_user_"  # begins the name of a module that was run from a path
+_imported: dict[str, bytes] = {}  # the source of each local module that a function brought in
 
 
 @contextmanager
@@ -32,6 +27,18 @@ def no_bytecode() -> Iterator[None]:
         yield
     finally:
         sys.dont_write_bytecode = before
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Note the local modules that are imported inside, to tell later whether they were edited."""
+    before = set(sys.modules)
+    try:
+        with no_bytecode():
+            yield
+    finally:
+        new = {name: sys.modules[name] for name in sys.modules.keys() - before}
+        _imported.update({name: source_of(module) for name, module in new.items() if is_local(file_of(module))})
 
 
 def load(spec: str, base: Path) -> Any:
@@ -49,7 +56,7 @@ def load(spec: str, base: Path) -> Any:
     elif not path.is_file():
         raise UsageError(f"`function` names {path}, which does not exist. Paths are relative to the config.")
     else:
-        module = types.ModuleType(f"featcache_user_{path.stem}")
+        module = types.ModuleType(FROM_FILE + path.stem)
         module.__file__, sys.modules[module.__name__] = str(path), module
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     if not hasattr(module, name.split(".")[0]):
@@ -58,24 +65,37 @@ def load(spec: str, base: Path) -> Any:
 
 
 def _forget_stale_modules(folder: Path) -> None:
-    """Drop the user's modules once one was edited, or is shadowed by a file beside this function."""
+    """In a long-lived process, drop the user's modules once one is edited, or shadowed by a file in `folder`."""
+    import psutil
+
     importlib.invalidate_caches()
-    known = {name: module for name, module in list(sys.modules.items()) if _file(module) in _loaded_at}
-    for name, module in known.items():
-        beside = folder / f"{name}.py"
-        if _source(module) != _loaded_at[_file(module)] or (beside.is_file() and str(beside) != _file(module)):
-            for stale in known.keys() - {"__main__"}:
+    own = {
+        name: Path(file)
+        for name, module in list(sys.modules.items())
+        if (file := file_of(module)) and is_local(file) and name != "__main__" and not name.startswith(FROM_FILE)
+        if name in _imported or file.startswith(f"{folder}{os.sep}")
+    }
+    started = psutil.Process().create_time()
+    for name, path in own.items():
+        beside = [folder / f"{name.split('.')[0]}{ending}" for ending in (".py", "")]
+        shadowed = any(map(Path.exists, beside)) and not path.is_relative_to(folder)
+        if name in _imported:
+            edited = source_of(sys.modules[name]) != _imported[name]
+        else:  # the user imported it, at some time since the process began
+            edited = path.exists() and path.stat().st_mtime > started
+        if shadowed or edited:
+            for stale in own:
                 del sys.modules[stale]
             return
 
 
-def _file(module: Any) -> str:
+def file_of(module: Any) -> str:
     return (vars(module).get("__file__") if isinstance(module, types.ModuleType) else None) or ""
 
 
-def _source(module: Any) -> bytes:
+def source_of(module: Any) -> bytes:
     with suppress(OSError):
-        return Path(_file(module)).read_bytes()
+        return Path(file_of(module)).read_bytes()
     return b""
 
 
@@ -86,143 +106,21 @@ def _installed_folders() -> tuple[str, ...]:
     return tuple(folder + os.sep for folder in folders)
 
 
-def _is_local(file: str) -> bool:
+def is_local(file: str) -> bool:
     return file.endswith(".py") and not file.startswith(_installed_folders()) and "site-packages" not in file
 
 
 @functools.cache
 def _providers() -> Any:
-    return importlib.metadata.packages_distributions()
+    from importlib import metadata
+
+    return metadata.packages_distributions()
 
 
 def version(package: str) -> str | None:
     """An installed package's version, without importing it."""
-    with suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(package)
-    return next((importlib.metadata.version(name) for name in _providers().get(package, [])), None)
+    from importlib import metadata
 
-
-class Fingerprint:
-    """Hashes a callable with all that it reaches: helpers, constants, captured values and local modules.
-
-    Comments, line numbers and unrelated functions in the same file do not count. Installed packages count by version.
-    """
-
-    def __init__(self, function: Any) -> None:
-        self.packages: set[str] = set()
-        self.local_modules: list[types.ModuleType] = []
-        self._hash = xxhash.xxh3_128()
-        self._seen: dict[int, tuple[int, Any]] = {}
-        self._home = getattr(function, "__module__", None)
-        self._add(function)
-        self.digest = self._hash.hexdigest()
-
-    def _note(self, *parts: object) -> None:
-        self._hash.update(repr(parts).encode())
-
-    def _add(self, value: Any) -> None:
-        if value is None or value is ... or type(value) in (bool, int, float, complex, str, bytes):
-            self._note(value)
-        elif type(value) in (tuple, frozenset, set):
-            self._note(type(value).__name__, len(value))
-            for member in value if type(value) is tuple else sorted(value, key=repr):
-                self._add(member)
-        elif id(value) in self._seen:
-            self._note("again", self._seen[id(value)][0])
-        else:
-            self._seen[id(value)] = len(self._seen), value
-            self._add_object(value)
-
-    def _add_object(self, value: Any) -> None:
-        torch = sys.modules.get("torch")
-        if type(value) in (list, dict):
-            self._add((type(value).__name__, *(value.items() if isinstance(value, dict) else value)))
-        elif isinstance(value, types.ModuleType):
-            if self._is_users(value.__name__, value):
-                self._add(tuple(item for item in vars(value).items() if not item[0].startswith("__")))
-        elif isinstance(value, types.FunctionType):
-            self._add_function(value)
-        elif isinstance(value, type):
-            if self._is_users(value.__module__):
-                self._add((value.__bases__, *(item for item in vars(value).items() if item[0] not in _BOOKKEEPING)))
-            else:
-                self._note(value.__module__, value.__qualname__)
-        elif isinstance(value, np.ndarray) and value.dtype != object:
-            self._note(value.dtype, value.shape, xxhash.xxh3_128_digest(value.tobytes()))
-        elif torch and isinstance(value, torch.Tensor):
-            flat = value.detach().cpu().to_dense().contiguous().reshape(-1)
-            self._add((str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()))
-        elif isinstance(value, property | functools.cached_property):
-            self._add(value.fget if isinstance(value, property) else value.func)
-        elif callable(value) and "__wrapped__" in dir(value) or isinstance(value, classmethod):
-            self._add(value.__wrapped__)
-        else:
-            self._add((type(value), _state(value)))
-
-    def _add_function(self, function: types.FunctionType) -> None:
-        cells = []
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # not yet assigned
-                cells.append(cell.cell_contents)
-        if self._is_users(function.__globals__.get("__name__", "__main__")):
-            self._add((function.__defaults__, function.__kwdefaults__, *cells))
-            self._add_code(function.__code__, function.__globals__, function.__doc__)
-        else:  # a library's function, or its decorator around the user's
-            self._note(function.__module__, function.__qualname__)
-            self._add(tuple(cell for cell in cells if isinstance(cell, types.FunctionType)))
-
-    def _add_code(self, code: types.CodeType, scope: dict[str, Any], docstring: str | None) -> None:
-        self._note(code.co_code, code.co_names, code.co_varnames, code.co_argcount, code.co_exceptiontable)
-        for at, constant in enumerate(code.co_consts):
-            if isinstance(constant, types.CodeType):
-                self._add_code(constant, scope, None)
-            elif at or constant != docstring:
-                self._add(constant)
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        for at, step in enumerate(steps):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in scope and step.argval[:2] != "__":
-                self._add(scope[step.argval])
-            elif step.opname == "IMPORT_NAME":
-                self._add_import(step.argval, scope, steps[at - 1].argval or (), steps[at - 2].argval)
-
-    def _add_import(self, name: str, scope: dict[str, Any], members: tuple[str, ...], level: int) -> None:
-        """An import inside a function. A library stays unimported, so that it costs the parent nothing."""
-        with suppress(ImportError, ValueError):
-            spec = None if level else importlib.util.find_spec(name.split(".")[0])
-            if level or (
-                spec and _is_local(spec.origin or f"{next(iter(spec.submodule_search_locations or ['']))}.py")
-            ):
-                self._add(__import__(name, scope, None, members, level))
-            elif spec:
-                self.packages.add(spec.name)
-
-    def _is_users(self, name: str, module: Any = None) -> bool:
-        """Whether a module is the user's own. Notes its source if so, and its package if not."""
-        module = module or sys.modules.get(name)
-        file = _file(module) or f"{next(iter(getattr(module, '__path__', None) or ['']))}.py"
-        if name == "__main__" or module is None or name.startswith("featcache_user_"):
-            return True
-        if file == ".py" or not _is_local(file):
-            self.packages.add(name.split(".")[0])
-            return False
-        if module not in self.local_modules:
-            self.local_modules.append(module)
-            _loaded_at[file] = _source(module)
-            if name != self._home:
-                self._note(_loaded_at[file])
-        return True
-
-    def versions(self) -> dict[str, str]:
-        libraries = self.packages - set(sys.stdlib_module_names) - {"featcache"}
-        return {name: found for name in sorted(libraries) if (found := version(name))}
-
-
-def _state(value: Any) -> Any:
-    """What pickle would save of an object. Locks, open files and the like have nothing that could be compared."""
-    try:
-        reduced = value.__reduce_ex__(4)
-    except Exception:
-        return getattr(value, "pattern", None)
-    if isinstance(reduced, str):
-        return reduced
-    return tuple(tuple(part) if isinstance(part, Iterator) else part for part in reduced)
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return next((metadata.version(name) for name in _providers().get(package, [])), None)

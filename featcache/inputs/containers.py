@@ -98,7 +98,9 @@ def mp3_is_indexed(source: Source, start: int) -> bool:
     held = source.size - start
     if declared > source.size:  # some encoders count the tags in
         raise cut_short(source, f"its header declares {declared:,} bytes and it holds {held:,}")
-    return bool(xing) and held - declared <= ID3V1_BYTES
+    tail = source.read(start + declared, 16)
+    ape_bytes = 32 + int.from_bytes(tail[12:], "little") if tail[:8] == b"APETAGEX" else 0
+    return bool(xing) and held - declared <= ape_bytes + ID3V1_BYTES
 
 
 def mp3_frame_bytes(head: bytes) -> int:
@@ -115,12 +117,18 @@ def mp3_frame_bytes(head: bytes) -> int:
     return 144000 * kilobits // (44100, 48000, 32000)[rate] + padding
 
 
+def refuse_joined(source: Source, start: int) -> None:
+    """Most formats end where their header says, so of several files joined into one only the first would be read."""
+    head, step = source.read(start, 16), 1 << 24
+    marks = [head[8:16]] if head[:4] == b"FORM" else [head[4:12]] if head[4:8] == b"ftyp" else []
+    marks += [head[:8]] * (head[:4] in (b"fLaC", b".snd", b"caff"))
+    for mark in marks:
+        if any(mark in source.read(at, step + 8) for at in range(start + 16, source.size, step)):
+            raise source.error("holds several files joined end to end", "Split it, or encode it again as one")
+
+
 def flac_samples(source: Source, start: int) -> int:
     """How many samples, over all channels, a FLAC file declares; 0 where it does not know."""
-    step = 1 << 24
-    for at in range(start + 4, source.size, step):
-        if re.search(rb'fLaC[\0\x80]\0\0"', source.view(at, step + 8)):
-            raise source.error("holds several FLAC files joined end to end", "Split it, or encode it again as one")
     packed = int.from_bytes(source.read(start + 18, 8))
     return (packed & (2**36 - 1)) * ((packed >> 41 & 7) + 1)
 
@@ -151,6 +159,9 @@ def check_declared(source: Source, frames: int, log: str) -> None:
     sphere = re.match(rb"(?s)NIST_1A.*?sample_count -i (\d{1,18})", source.read(0, 1024))
     if sphere and int(sphere[1]) > frames:
         raise cut_short(source, f"its header declares {int(sphere[1]):,} samples and it holds {frames:,}")
+    form = re.search(r"(?m)^FORM : (\d+) \(should be (\d+)\)", log)
+    if form and 0 < int(form[1]) < int(form[2]) - 4096:
+        raise cut_short(source, f"its header declares only {int(form[1]):,} of its {int(form[2]):,} bytes")
     for declared, held in re.findall(r"(?m)^ *(?:SSND|data|riff|Data Size) *: (\d+) \(should be (\d+)\)", log):
         if int(held) + 1 < int(declared) < UNKNOWN_SIZE:
             raise cut_short(source, f"its header declares {int(declared):,} bytes and it holds {int(held):,}")

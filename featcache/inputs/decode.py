@@ -24,6 +24,7 @@ SHORT_FLAC = 1 << 23  # samples up to which miniaudio, which cannot stream from 
 # Playlists and the like are left out: decoding a file must never open another file or a URL.
 FFMPEG_FORMATS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,nistsphere,au,caf,asf,amr,ac3,wv,ape"
 WAVE_DTYPES = {(1, 1): "u1", (1, 2): "<i2", (1, 3): "<i4", (1, 4): "<i4", (3, 4): "<f4", (3, 8): "<f8"}
+MALFORMED = 3  # libsndfile's code
 
 Blocks = Iterator[tuple[int, np.ndarray]]
 
@@ -61,15 +62,15 @@ def _choose(source: Source) -> Blocks:
         return _ogg(source)
     start = containers.after_tags(source)
     head = source.read(start, 4)
-    if head == b"fLaC":
-        samples = containers.flac_samples(source, start)
-        if 0 < samples <= SHORT_FLAC and source.data:
-            return _miniaudio(source, source.data[start:], samples)
-        return _libsndfile(source, source.open()) if samples else _ffmpeg(source, source.open())
-    is_mpeg = start or head[:1] in (b"\xff", b"\0")
-    if is_mpeg and not containers.mp3_is_indexed(source, start):
-        return _ffmpeg(source, source.open())
-    return _libsndfile(source, source.open())
+    flac_samples = containers.flac_samples(source, start) if head == b"fLaC" else None
+    if flac_samples and flac_samples <= SHORT_FLAC and source.data:
+        return _miniaudio(source, source.data[start:], flac_samples)
+    containers.refuse_joined(source, start)
+    if flac_samples is None and (start or head[:1] in (b"\xff", b"\0")):  # MPEG audio, or MP4
+        trusted = containers.mp3_is_indexed(source, start)
+    else:
+        trusted = flac_samples != 0
+    return (_libsndfile if trusted else _ffmpeg)(source, source.open())
 
 
 def _wave(source: Source) -> Blocks:
@@ -122,7 +123,9 @@ def _libsndfile(source: Source, file: BinaryIO) -> Blocks:
 
     try:
         sound = soundfile.SoundFile(file)
-    except soundfile.SoundFileError:
+    except soundfile.LibsndfileError as error:
+        if error.code == MALFORMED and source.read(0, 4) == b"caff":  # FFmpeg would read what is left of it
+            raise cut_short(source, "its header does not fit its size") from None
         file.seek(0)
         yield from _ffmpeg(source, file)
         return

@@ -57,9 +57,9 @@ def sniff(text: str, name: str, dialect: Dialect) -> Layout:
     delimiter = dialect.delimiter or _delimiter([line for _, line in rows[: min(3, len(rows) - len(late))]] + late)
     body = [split(line, delimiter) for line in late[-3:]]
     width = sorted(map(len, body))[len(body) // 2] if body else 1
-    if width > MAX_COLUMNS:
+    if (widest := max(width, len(split(rows[0][1], delimiter)))) > MAX_COLUMNS:
         raise DataError(
-            f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}. Save it with a row per time step."
+            f"{name} has {widest:,} columns; the limit is {MAX_COLUMNS:,}. Save it with a row per time step."
         )
 
     at = 0

@@ -23,7 +23,8 @@ def numbers(cells: pa.Array | pa.ChunkedArray, block: Block, exact: bool = False
         return np.full(len(cells), np.nan), dict.fromkeys(range(len(cells)), "found a list where a number belongs")
     text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
     if block.missing == MISSING:  # the user's own marks for missing values may be numbers
-        for kind in (pa.int64(), pa.float64())[not exact :]:
+        whole = exact and pc.all(pc.match_substring_regex(text[:16], "^-?[0-9]+$")).as_py()
+        for kind in (pa.int64(), pa.float64())[not whole :]:
             try:
                 if block.decimal == "." or kind == pa.int64():
                     return text.cast(kind).to_numpy(zero_copy_only=False), {}

@@ -25,7 +25,7 @@ def read_rows(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarra
     for name, own in lists.items():
         for item in np.flatnonzero(own != lengths).tolist():
             reason = f"the list has {own[item]} values and the first has {lengths[item]}. Give each a field of its own"
-            problems[item] = cell_message(block, item, name, reason)
+            problems[item] = cell_message(block.where(item), name, reason)
     if problems:  # such items are read as empty
         good = np.isin(np.arange(len(lengths)), list(problems), invert=True)
         lengths, lists = lengths * good, {name: np.repeat(good, own) for name, own in lists.items()}
@@ -35,8 +35,7 @@ def read_rows(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarra
     def note(row: int, name: str, reason: str) -> None:
         item = int(items[row])
         if item not in problems:
-            place = block.where(item, int(steps[row]))
-            problems[item] = f'{place}, column "{name}": {reason}.'
+            problems[item] = cell_message(block.where(item, int(steps[row])), name, reason)
 
     columns, names, ragged = [], [], bool(problems)
     for name, each in cells.items():
@@ -47,7 +46,7 @@ def read_rows(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarra
             width = int(widths[0]) if len(widths) else 1
             for row in np.flatnonzero(widths != width)[:1].tolist():
                 raise DataError(
-                    cell_message(block, int(items[row]), name, "its inner lists differ in length. Pad them")
+                    cell_message(block.where(int(items[row])), name, "its inner lists differ in length. Pad them")
                 )
             flat = flat.flatten()
         values, wrong = column_values(flat, block, selection)

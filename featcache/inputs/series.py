@@ -1,6 +1,6 @@
 """Read a file's numeric columns as blocks `[rows, channels]`, with missing values handled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,8 +11,9 @@ from featcache.errors import DataError, some
 from featcache.inputs import channels
 from featcache.inputs.files import Source
 from featcache.inputs.layout import Dialect
+from featcache.inputs.lines import Lines
 from featcache.inputs.numbers import Problems, fill, losses, numbers
-from featcache.inputs.tables import Block, read_blocks
+from featcache.inputs.tables import Block, as_block, find_column, read_parts
 
 CARRIED = 32  # other columns that are checked for a constant value, which could be the file's label
 MAX_GAP = 1 << 22  # values held back while interpolation waits for a gap to end
@@ -35,81 +36,98 @@ class Selection(NamedTuple):
 
 def read_series(source: Source, dialect: Dialect, selection: Selection, facts: dict[str, Any]) -> Iterator[np.ndarray]:
     """The selected columns. `facts["constants"]` gets the other columns that hold one value throughout."""
-    as_text = selection.classes or selection.dtype.kind in "iu"
-    blocks = read_blocks(source, dialect, () if as_text else selection.columns, selection.header)
-    first = next(blocks, None)
+    parts = read_parts(source, dialect, selection.header)
+    first = next(parts, None)
     if first is None:
         raise source.error("has no rows", "Remove the file, or fill it")
     names, drop_by = (_align(source, first, wanted) for wanted in (selection.columns, selection.drop_by))
-    others = [name for name in first.names if name not in set(names)] if len(first.names) > len(names) else []
-    _refuse_new_channels(source, first, others, selection)
-    carried = dict.fromkeys([*filter(None, map(first.find, selection.carry)), *others[:CARRIED]])
-    constants = facts["constants"] = {name.casefold(): None for name in carried}
-    held, rows = _Gaps(source, selection, names), 0
-    for block in chain([first], blocks):
-        _narrow(constants, carried, block, block is first)
-        if drop_by:
-            block = block.take(
-                np.flatnonzero(~np.isnan(_matrix(block, drop_by, selection._replace(classes=None))[0]).any(axis=1))
-            )
-        values, problems = _matrix(block, names, selection)
-        if problems:
-            raise DataError(problems[min(problems)])
-        for ready in held.push(values, block):
+    taken = set(names)
+    others = [name for name in first.names if name not in taken]
+    _refuse_new_channels(source, first, dialect, others, selection)
+    carried = [*filter(None, (find_column(name, first.names) for name in selection.carry)), *others[:CARRIED]]
+    narrow = selection.dtype.name in ("float16", "float32") and not selection.classes  # wider ones are read exactly
+    plain = narrow and not dialect.missing_values and taken.isdisjoint(carried) and taken.issuperset(drop_by)
+
+    constants: dict[str, str] | None = None
+    gaps, rows = _Gaps(source, selection, names), 0
+    for part in chain([first], parts):
+        scanned = part.scan(names, carried) if plain and isinstance(part, Lines) else None
+        if scanned and not (drop_by and np.isnan(scanned[0].min())):
+            values, same = scanned
+        else:
+            part = as_block(part, dialect, names if narrow else ())
+            if not len(part.table):
+                continue
+            same = _constants(part, carried)
+            if drop_by:
+                gapped = np.isnan(_matrix(part, drop_by, selection._replace(classes=None))[0]).any(axis=1)
+                part = part.take(np.flatnonzero(~gapped))
+            values, problems = _matrix(part, names, selection)
+            if problems:
+                raise DataError(problems[min(problems)])
+        constants = dict(same.items() & (same if constants is None else constants).items())
+        carried = list(constants)
+        for ready in gaps.push(values, part.where):
             rows += len(ready)
             yield ready
-    for ready in held.push(None, block):
+    for ready in gaps.push(None, part.where):
         rows += len(ready)
         yield ready
     if not rows:
-        raise source.error("has no row without a missing value", "Fill them in, or change `missing`")
+        raise source.error("has no rows" + " without a missing value" * bool(drop_by), "Remove the file, or fill it")
+    facts["constants"] = {name.casefold(): value for name, value in sorted((constants or {}).items()) if value}
 
 
-def _align(source: Source, block: Block, wanted: Sequence[str]) -> list[str]:
-    present = set(block.names)
-    found = [name if name in present else block.find(name) for name in wanted]
-    if lacking := [f'"{name}"' for name, spelt in zip(wanted, found) if spelt is None]:
-        held = f"it has {some(block.names, 8)}" if block.named else "it has no header"
-        raise source.error(f"lacks the column {some(lacking)}: {held}", "Add it, or leave it out with `exclude`")
+def _align(source: Source, part: Block | Lines, wanted: Sequence[str]) -> list[str]:
+    present = set(part.names)
+    found = [name if name in present else find_column(name, part.names) for name in wanted]
+    if None in found:
+        lacking = some(f'"{name}"' for name, spelt in zip(wanted, found) if spelt is None)
+        held = f"it has {some(part.names, 8)}" if part.named else "it has no header"
+        raise source.error(f"lacks the column {lacking}: {held}", "Add it, or leave it out with `exclude`")
     return list(filter(None, found))
 
 
-def _refuse_new_channels(source: Source, block: Block, others: list[str], selection: Selection) -> None:
+def _refuse_new_channels(
+    source: Source, part: Block | Lines, dialect: Dialect, others: list[str], selection: Selection
+) -> None:
     if selection.left_out is not None and (new := [n for n in others if n.casefold() not in selection.left_out]):
-        for name, reason in channels.choose(block, (), new).items():
+        for name, reason in channels.choose(as_block(part, dialect), (), new).items():
             if reason is None:
                 raise source.error(f'has a numeric column "{name}" that most files lack', "List it under `exclude`")
 
 
-def _narrow(constants: dict[str, Any], names: dict[str, None], block: Block, first: bool) -> None:
-    """Keep the columns that still hold one value."""
+def _constants(block: Block, names: list[str]) -> dict[str, str]:
+    """The value of each of these columns that has only one."""
+    found = {}
     for name in names:
-        if (key := name.casefold()) in constants:
-            cells = block.table[name]
-            value = cells[0].as_py()
-            value = "" if value is None else str(value).strip()
-            same = cells.slice(1).equals(cells.slice(0, len(cells) - 1)) and not pa.types.is_nested(cells.type)
-            if same and value and (first or constants[key] == value):
-                constants[key] = value
-            else:
-                del constants[key]
+        cells = block.table[name]
+        if cells.slice(1).equals(cells.slice(0, len(cells) - 1)) and not pa.types.is_nested(cells.type):
+            found[name] = "" if cells.null_count else str(cells[0].as_py()).strip()
+    return found
 
 
 def _matrix(block: Block, names: Sequence[str], selection: Selection) -> tuple[np.ndarray, Problems]:
     table = block.table.select(names)
     if not selection.classes and set(table.schema.types) == {pa.float64()} and table.column(0).num_chunks == 1:
-        return table.to_batches()[0].to_tensor(null_to_nan=True, row_major=False).to_numpy(), {}
-    columns, problems = [], {}
+        return table.to_batches()[0].to_tensor(null_to_nan=True).to_numpy(), {}
+    columns = []
+    problems: Problems = {}
     for name, cells in zip(names, table.columns):
         values, wrong = column_values(cells, block, selection)
         columns.append(values)
-        problems.update({row: cell_message(block, row, name, wrong[row]) for row in sorted(wrong)[:1]})
+        for row in sorted(wrong)[:1]:
+            problems.setdefault(row, cell_message(block.where(row), name, wrong[row]))
     return np.stack(columns).T, problems
 
 
 def column_values(cells: Any, block: Block, selection: Selection) -> tuple[np.ndarray, Problems]:
     if not selection.classes:
-        return numbers(cells, block, exact=selection.dtype.kind in "iu")
+        values, problems = numbers(cells, block, exact=selection.dtype.name not in ("float16", "float32"))
+        if values.dtype.kind == "i" and selection.dtype.kind == "f":  # beside float columns, it is too late to tell
+            lost = losses(values[:, None], values[:, None].astype(selection.dtype))
+            problems |= {row: reason for row, _, reason in lost}
+        return values, problems
     import pyarrow.compute as pc
 
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
@@ -119,8 +137,8 @@ def column_values(cells: Any, block: Block, selection: Selection) -> tuple[np.nd
     return values, {row: f'found "{cell}", which is not under `classes`. Add it there' for row, cell in found if cell}
 
 
-def cell_message(block: Block, row: int, column: str, reason: str) -> str:
-    return f'{block.where(row)}, column "{column}": {reason}.'
+def cell_message(where: str, column: str, reason: str) -> str:
+    return f'{where}, column "{column}": {reason}.'
 
 
 def stored(values: np.ndarray, selection: Selection) -> tuple[np.ndarray, Iterator[tuple[int, int, str]]]:
@@ -139,12 +157,14 @@ class _Gaps:
 
     def __init__(self, source: Source, selection: Selection, names: list[str]) -> None:
         self.source, self.selection, self.names = source, selection, names
+        self.latest = 0  # rows in the latest block
         self.last = np.empty((0, len(names)))  # the latest row given out
         self.waiting = np.empty((0, len(names)))  # rows whose gaps end in a later block
 
-    def push(self, values: np.ndarray | None, block: Block) -> Iterator[np.ndarray]:
+    def push(self, values: np.ndarray | None, where: Callable[[int], str]) -> Iterator[np.ndarray]:
         """Take a block's values, or None at the end, and give the rows that are complete."""
         how, shift = self.selection.missing, len(self.waiting)
+        self.latest = self.latest if values is None else len(values)
         ended, values = values is None, self.waiting[:0] if values is None else values
         if how not in ("error", "keep", "drop") and (shift or np.isnan(values).any()):
             rows = np.concatenate([self.last, self.waiting, values])
@@ -160,6 +180,6 @@ class _Gaps:
             out, problems = stored(values, self.selection)
             for row, column, reason in problems:
                 raise DataError(
-                    cell_message(block, max(min(row - shift, len(block.table) - 1), 0), self.names[column], reason)
+                    cell_message(where(max(min(row - shift, self.latest - 1), 0)), self.names[column], reason)
                 )
             yield out

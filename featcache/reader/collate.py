@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from featcache.errors import UsageError
+from featcache.reader import buffers
 from featcache.reader.tree import Tree
 from featcache.store.scaler import per_field
 
@@ -61,8 +62,10 @@ class Collate:
 
 
 def _new(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
-    if torch.utils.data.get_worker_info() is None or not like.is_cpu or 0 in shape:
+    if not like.is_cpu or 0 in shape:
         return like.new_empty(shape)
+    if torch.utils.data.get_worker_info() is None:
+        return torch.from_numpy(buffers.empty((*shape[:-1], shape[-1] * like.element_size()), "u1")).view(like.dtype)
     # In a worker, start in shared memory as torch's own collate does: the batch is then not copied again.
     storage = torch.UntypedStorage._new_shared(int(np.prod(shape)) * like.element_size())
     return like.new_empty(0).set_(storage).view(shape)

@@ -12,8 +12,8 @@ import numpy as np
 from featcache.errors import UsageError, count
 from featcache.store.mix import mix
 
-BUCKET_RATIO = 1.045  # of the longest to the shortest item in a bucket
-BUCKET_BATCHES = 3  # at the least, so that batch-mates change in small sets too
+BUCKET_RATIO = 1.04  # of the longest to the shortest item in a bucket
+BUCKET_BATCHES = 3, 7  # the fewest in a bucket of a small and of a large set, so that batch-mates change
 LISTED = 1 << 20  # items up to which a shuffle is held in memory
 
 
@@ -94,13 +94,14 @@ class Plan:
 
     def _buckets(self, descending: np.ndarray) -> list[Run]:
         ascending, runs = -descending, []
+        fewest = int(np.clip(self.n // self._size(int(descending.mean())) // 100, *BUCKET_BATCHES))
         while (start := self._edges[-1]) < self.n:
             width = int(descending[start])
             size, alike = (
                 self._size(width),
                 np.searchsorted(ascending, -int(np.ceil(width / BUCKET_RATIO)), "right") - start,
             )
-            stop = start + max(round(alike / size), BUCKET_BATCHES if size > 1 else 1) * size
+            stop = start + max(round(alike / size), fewest if size > 1 else 1) * size
             self._edges.append(stop if self.n - stop >= 2 * size else self.n)
             runs += self._whole_batches(start, self._edges[-1], width)
         return runs

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import Dataset
 
 from featcache.errors import UsageError
+from featcache.reader import buffers
 from featcache.reader.columns import Columns
 from featcache.reader.scaling import Scaling
 from featcache.store.cache import Cache, Spans
@@ -179,11 +180,15 @@ class Part(NamedTuple):
 def read(parts: list[Part], key: str, size: int, targets: np.ndarray) -> np.ndarray:
     """A new array of `size` rows, with each item, served and scaled, at its target. Other rows hold anything."""
     about = parts[0].view._about(parts[0].pick.spans[key][0])
-    out = np.empty((size, *about.shape), about.dtype)
+    out = buffers.empty((size, *about.shape), about.dtype)
     for view, where, pick in parts:
         view._cache.read(*pick.spans[key], out, targets[where])
     with np.errstate(all="ignore"):
-        out = torch.from_numpy(out).float().numpy() if out.dtype == np.float16 else about.serve(out)
+        if about.served != out.dtype:  # as `Field.serve` does, with torch's quicker cast
+            out, stored = buffers.empty(out.shape, about.served), out
+            served = torch.from_numpy(out).copy_(torch.from_numpy(stored))
+            if about.gain:
+                served *= about.gain
         for view, where, pick in parts:
             view._scaling.apply(*pick.spans[key], out, targets[where], alone=len(parts) == 1)
     return out

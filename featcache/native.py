@@ -1,4 +1,4 @@
-"""Compile the kernel once per machine, and load its machine code without numba.
+"""Compile a numba function once per machine, and load its machine code without numba.
 
 Importing numba and loading from its own cache costs each worker most of a second, which is half of a typical build.
 Loading an object file through llvmlite takes a twentieth of that.
@@ -6,47 +6,63 @@ Loading an object file through llvmlite takes a twentieth of that.
 
 import ctypes
 import os
+import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
-from platformdirs import user_cache_path
 
-SYMBOL = "featcache_spectrum"
-# The arguments of `kernel.spectrum`: F points to floats, I to integers; i is an integer, f a float.
-ARGUMENTS = "FiFFFiiFfiIFIiFiiiIFf"
+SYMBOL = "featcache_kernel"
+# A capital is a pointer. Each has numba's name for the type, and that of ctypes.
+TYPES: dict[str, tuple[str, Any]] = {
+    "i": ("int64", ctypes.c_int64),
+    "f": ("float32", ctypes.c_float),
+    "d": ("float64", ctypes.c_double),
+    "b": ("uint8", ctypes.c_uint8),
+}
+_compiling = threading.Lock()
+
+
+class Kernel(NamedTuple):
+    """A function that allocates nothing, raises nothing and returns an integer."""
+
+    modules: tuple[str, ...]  # within featcache: the function's own, then those that it uses
+    function: str
+    arguments: str  # a letter of TYPES for each
 
 
 @cache
-def kernel(portable: bool = False) -> Callable[..., None]:
-    """`kernel.spectrum` as a C function. With `portable`, it uses only what every CPU of this family has."""
+def load(kernel: Kernel, portable: bool = False) -> Callable[..., int]:
+    """The kernel as a C function. With `portable`, it uses only what every CPU of this family has."""
     import llvmlite
     import llvmlite.binding as llvm
+    from platformdirs import user_cache_path
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    triple = llvm.get_process_triple()
-    cpu, features = "", ""
+    triple, cpu, features = llvm.get_process_triple(), "", ""
     if not portable:
         with suppress(RuntimeError):  # LLVM cannot name the features of every CPU
             cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
 
-    sources = b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in ("kernel", "lanes", "native"))
-    name = xxhash.xxh3_64_hexdigest(sources + f"{triple} {cpu} {features} {llvmlite.__version__}".encode())
-    code = _cached(
-        user_cache_path("featcache") / f"kernel-{name}.bin", lambda: machine.emit_object(compile_for(machine))
-    )
+    files = [Path(__file__).parent / f"{module.replace('.', '/')}.py" for module in ("native", *kernel.modules)]
+    target = f"{kernel} {triple} {cpu} {features} {llvmlite.__version__}"
+    name = xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, files)) + target.encode())
+    with _compiling:
+        path = user_cache_path("featcache") / f"{kernel.function}-{name}.bin"
+        code = _cached(path, lambda: machine.emit_object(compile_for(kernel, machine)))
 
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    kinds = {"F": ctypes.c_void_p, "I": ctypes.c_void_p, "i": ctypes.c_int64, "f": ctypes.c_float}
-    function: Any = ctypes.CFUNCTYPE(None, *(kinds[kind] for kind in ARGUMENTS))(engine.get_function_address(SYMBOL))
+    arguments = [ctypes.c_void_p if letter.isupper() else TYPES[letter][1] for letter in kernel.arguments]
+    function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(engine.get_function_address(SYMBOL))
     function.engine = engine  # owns the code
     return function
 
@@ -66,15 +82,17 @@ def _cached(path: Path, make: Callable[[], bytes]) -> bytes:
     return code
 
 
-def compile_for(machine: Any) -> Any:
+def compile_for(kernel: Kernel, machine: Any) -> Any:
     """The kernel as an LLVM module that calls nothing of numba's or Python's."""
     import llvmlite.binding as llvm
     from numba import cfunc, types
 
-    from featcache.features.kernel import spectrum
+    def typed(letter: str) -> Any:
+        kind = getattr(types, TYPES[letter.lower()][0])
+        return types.CPointer(kind) if letter.isupper() else kind
 
-    kinds = {"F": types.CPointer(types.float32), "I": types.CPointer(types.int64), "i": types.int64, "f": types.float32}
-    compiled = cfunc(types.void(*(kinds[kind] for kind in ARGUMENTS)), error_model="numpy", _nrt=False)(spectrum)
+    source = getattr(import_module(f"featcache.{kernel.modules[0]}"), kernel.function)
+    compiled = cfunc(types.int64(*map(typed, kernel.arguments)), error_model="numpy", _nrt=False)(source)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = SYMBOL
     # Once the kernel is private to its C wrapper, LLVM sees that it cannot fail and drops the wrapper's error path.

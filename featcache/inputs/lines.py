@@ -1,0 +1,163 @@
+"""Parse the lines of a text table, once its layout is known."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from featcache.errors import DataError, some
+from featcache.inputs.layout import Layout, is_number, split
+from featcache.inputs.scan import scan
+
+TOTALS = re.compile(r"(?i)(grand |sub-? ?)?(totals?|totale?|sum|summe|somme|gesamt|mean|average|avg)\b[\w :]{0,12}")
+
+
+class Lines:
+    """A run of whole lines. A clean one goes straight to pyarrow; any other is tidied first, line for line."""
+
+    def __init__(self, name: str, text: str, line: int, layout: Layout) -> None:
+        self.name, self.line, self.layout, self.width = name, line, layout, len(layout.names)
+        self.separator = layout.delimiter
+        if layout.delimiter == " ":
+            text, self.separator = re.sub(r" +", "\t", re.sub(r"(?m)^ +| +$", "", text)), "\t"
+        self.names, self.named = layout.names, layout.named
+        self.text, self.quoted, self._count = text, False, 0
+        if '"' in text:
+            self._settle_quotes()
+
+    def _settle_quotes(self) -> None:
+        """Quotes either enclose cells, as in CSV, or are just text, as in lists of sentences."""
+        edge, text = re.escape(self.separator), self.text
+        if any(mark in text for mark in (f'{self.separator} "', '\n "', f'" {self.separator}', '" \n')):
+            text = re.sub(rf'(?m)(?:^|(?<={edge})) *("(?:[^"]++|"")*+") *(?={edge}|$)', r"\1", text)
+        # For each cell that opens with a quote: the rest of it, or nothing if it does not close with one.
+        cells = re.findall(rf'"(?<![^\n{edge}]")((?:[^"]++|"")*+"(?=[\n{edge}]))?', text)
+        if not cells or not all(cells):
+            return
+        inside = "".join(cell[:-1] for cell in cells) if self.separator in "\t|" else "".join(cells)
+        needless = self.separator in "\t|" and len(cells) < text.count("\n") and '""' not in inside
+        if self.width > 1 and (needless or "\n" in inside):  # stray quotes would swallow the rows between them
+            self.quoted = any(line.count(self.separator) != self.width - 1 for line in text.split("\n") if line)
+        else:
+            self.quoted = True
+        self.text = text if self.quoted else self.text
+
+    def count(self) -> int:
+        return self._count or self.text.count("\n")
+
+    def scan(self, wanted: Sequence[str], watched: Iterable[str]) -> tuple[np.ndarray, dict[str, str]] | None:
+        """If the lines are plain: the `wanted` columns, and the value of each `watched` one that has only one."""
+        found = scan(self.text.encode(), self.separator, self.layout.decimal, self.names, wanted)
+        if found is None:
+            return None
+        (values, varies), first = found, self.text[: self.text.index("\n")].split(self.separator)
+        self._count, places = len(values), map(self.names.index, watched)
+        return values, {self.names[at]: first[at].strip() for at in places if not varies[at]}
+
+    def parse(self, numeric: Collection[str]) -> pa.Table:
+        floats = {name.casefold() for name in numeric}
+        types = {name: pa.float64() if name.casefold() in floats else pa.string() for name in self.names}
+        try:
+            table = self._read(types)
+            if self.width == 1 or not _has_blank(table.column(0)):
+                return table
+        except pa.ArrowInvalid:
+            pass
+        self._tidy()
+        try:
+            return self._read(types)
+        except pa.ArrowInvalid:
+            pass
+        try:  # as text, so that `numbers` can read what is spelt otherwise and name what is wrong
+            return self._read(dict.fromkeys(types, pa.string()))
+        except pa.ArrowInvalid as error:
+            for line, cells in self._records():
+                if len(cells) != self.width:
+                    raise DataError(
+                        f"{self.name}, line {line}: found {len(cells)} cells where the table has {self.width} "
+                        f"({some(self.names)}). Fix or remove the row; a short last row means a cut file."
+                    ) from None
+            raise DataError(f"{self.name} cannot be parsed ({error}). Check its quotes.") from None
+
+    def _read(self, types: dict[str, Any]) -> pa.Table:
+        data = self.text.encode()
+        return arrow_csv.read_csv(
+            pa.py_buffer(data),
+            arrow_csv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator,
+                quote_char=self.quoted and '"',
+                newlines_in_values=self.quoted,
+                ignore_empty_lines=self.width > 1,  # in a single column, an empty line is a missing value
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=types,
+                null_values=["", "NA", "N/A", "null", "NULL", "None"],
+                decimal_point=self.layout.decimal,
+                check_utf8=False,
+            ),
+        )
+
+    def _tidy(self) -> None:
+        """Empty the rows that hold only separators, and drop separators after the last column."""
+        lines, inside = self.text.split("\n"), False
+        for n, line in enumerate(lines):
+            began_inside, inside = inside, self.quoted and inside != (line.count('"') % 2 == 1)
+            if inside or began_inside:
+                continue
+            if not line.strip(self.separator + " \t" + '"' * self.quoted):
+                lines[n] = ""
+            elif (kept := line.rstrip(self.separator + " ")) != line:
+                cells = kept.count(self.separator) + 1
+                cells = len(split(kept, self.separator)) if self.quoted else cells
+                if cells + line.count(self.separator, len(kept)) > self.width:
+                    lines[n] = kept + self.separator * (self.width - cells)
+        self.text = "\n".join(lines)
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        if self.quoted and max(map(len, self.text.split("\n"))) < csv.field_size_limit():
+            reader = csv.reader(io.StringIO(self.text), delimiter=self.separator)
+            found: Any = ((reader.line_num - 1, cells) for cells in reader)
+        else:
+            found = enumerate(line.split(self.separator) if line else [] for line in self.text.split("\n"))
+        return ((self.line + n, cells or [""]) for n, cells in found if cells or self.width == 1)
+
+    @cached_property
+    def _lines(self) -> list[int]:
+        return [line for line, _ in self._records()]
+
+    def where(self, row: int) -> str:
+        return f"{self.name}, line {self._lines[row]}"
+
+    def refuse_totals(self) -> None:
+        """A spreadsheet's last row of sums would pass for data."""
+        above, _, line = self.text[-4096 * (1 + self.width // 50) :].rstrip("\n " + self.separator).rpartition("\n")
+        if self.width < 2 or not above or line[:1].isdigit():
+            return
+        last = split(line, self.separator)
+        words = [cell for cell in last if cell[:1].isalpha()]
+        labelled = len(words) == 1 and TOTALS.fullmatch(words[0]) and words[0] == next(filter(None, last))
+        if (labelled and any(map(is_number, last)) and self.text.count(words[0]) == 1) or self._sums(last):
+            number = self.line + self.text.rstrip("\n " + self.separator).count("\n")
+            raise DataError(f"{self.name}, line {number}: this looks like a row of totals. Remove it.")
+
+    def _sums(self, last: list[str]) -> bool:
+        """Whether a last row with an empty first cell holds the sum of a column."""
+        if not last or last[0] or not is_number(last[-1]):
+            return False
+        cells = [row[len(last) - 1].strip() for _, row in self._records() if len(row) >= len(last)]
+        *above, total = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)] or [0.0]
+        return len(above) > 1 and total != 0 and abs(sum(above) - total) <= 1e-3 * abs(total)
+
+
+def _has_blank(column: pa.ChunkedArray) -> bool:
+    if column.type != pa.string() or not len(column):
+        return column.null_count > 0
+    offsets = np.frombuffer(column.chunk(0).buffers()[1], np.int32, len(column.chunk(0)) + 1)
+    return bool((offsets[1:] == offsets[:-1]).any())

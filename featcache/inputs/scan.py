@@ -1,0 +1,104 @@
+"""A shortcut for the commonest series: rows of plain numbers, read at three times pyarrow's speed.
+
+It decides nothing. At the first byte that is out of the ordinary it gives up, and pyarrow reads the lines instead.
+Its values can be one float64 step off, so it serves only fields that are stored as float32 or float16.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from featcache import native
+
+KERNEL = native.Kernel(("inputs.scan",), "scan_rows", "BiiiiIiDDII")
+NEWLINE, QUOTE, PLUS, MINUS, ZERO, LOWER_E = b'\n"+-0e'
+LARGEST_POWER = 60
+POWERS = np.array([float(10**exponent) for exponent in range(LARGEST_POWER + 1)])
+
+
+@lru_cache(16)
+def _slots(names: tuple[str, ...], wanted: tuple[str, ...]) -> np.ndarray:
+    places = {name: at for at, name in enumerate(wanted)}
+    return np.array([places.get(name, -1) for name in names], np.int64)
+
+
+def scan(
+    text: bytes, delimiter: str, decimal: str, names: Sequence[str], wanted: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The `wanted` columns of whole lines as `[rows, columns]`, and whether each other column varies."""
+    width, slots = len(names), _slots(tuple(names), tuple(wanted))
+    if not text.endswith(b"\n") or not 0 < len(set(wanted)) == len(wanted):
+        return None
+    out = np.empty((len(text) // width + 1, len(wanted)))  # a row has at least a byte per cell
+    varies, firsts = notes = np.zeros((2, width), np.int64)
+    address, marks = notes.ctypes.data, (ord(delimiter), ord(decimal))
+    arrays = out.ctypes.data, POWERS.ctypes.data, address, address + varies.nbytes
+    rows = native.load(KERNEL)(text, len(text), *marks, width, slots.ctypes.data, len(wanted), *arrays)
+    return (out[:rows], varies) if rows > 0 else None
+
+
+def scan_rows(
+    text: Any,
+    size: int,
+    delimiter: int,
+    decimal: int,
+    width: int,
+    slots: Any,
+    channels: int,
+    out: Any,
+    powers: Any,
+    varies: Any,
+    firsts: Any,
+) -> int:
+    """Compiled by numba. Returns the number of rows, or -1. The closing newline stops every loop."""
+    at = rows = 0
+    while at < size:
+        if text[at] == delimiter or text[at] == NEWLINE or text[at] == 32:  # perhaps a blank row
+            return -1
+        for column in range(width):
+            start = at
+            if slots[column] < 0:
+                if rows == 0:
+                    firsts[column] = at
+                twin, differences = firsts[column] - at, 0  # how far back this column's first cell lies
+                while text[at] != delimiter and text[at] != NEWLINE and text[at] != QUOTE:
+                    differences |= text[at] ^ text[at + twin]
+                    at += 1
+                varies[column] |= differences | (text[at] ^ text[at + twin])
+            else:
+                while text[at] == 32:
+                    at += 1
+                sign = 1 - 2 * (text[at] == MINUS)
+                at += text[at] == MINUS
+                first, digits, exponent = at, np.uint64(0), 0
+                while np.uint64(text[at] - ZERO) < 10:
+                    digits = digits * np.uint64(10) + np.uint64(text[at] - ZERO)
+                    at += 1
+                count = at - first
+                if text[at] == decimal:
+                    at += 1
+                    while np.uint64(text[at] - ZERO) < 10:
+                        digits = digits * np.uint64(10) + np.uint64(text[at] - ZERO)
+                        at, exponent = at + 1, exponent - 1
+                    count -= exponent
+                while count > 19 and (text[first] == ZERO or text[first] == decimal):  # leading zeros cannot overflow
+                    first, count = first + 1, count - (text[first] == ZERO)
+                if text[at] | 32 == LOWER_E:
+                    direction, power = 1 - 2 * (text[at + 1] == MINUS), 0
+                    at += 1 + (text[at + 1] == MINUS or text[at + 1] == PLUS)
+                    if np.uint64(text[at] - ZERO) >= 10:
+                        return -1
+                    while np.uint64(text[at] - ZERO) < 10 and power <= LARGEST_POWER * 2:
+                        at, power = at + 1, power * 10 + text[at] - ZERO
+                    exponent += direction * power
+                if count > 19 or abs(exponent) > LARGEST_POWER or (count == 0 and at > start):
+                    return -1
+                value = digits / powers[-exponent] if exponent <= 0 else digits * powers[exponent]
+                out[rows * channels + slots[column]] = value * sign if count else np.nan
+            if text[at] != (delimiter if column < width - 1 else NEWLINE):
+                return -1
+            at += 1
+        rows += 1
+    return rows
