@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from helpers import build, make_clips
+
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/sys/class/net/lo") else "lo0")
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def speech(tmp_path_factory):
+    """60 labelled clips of 6 speakers, in many shards, with mel and waveform. Tests must not change it."""
+    root = tmp_path_factory.mktemp("speech")
+    make_clips(root / "clips", 60)
+    config = {
+        "items": {"files": f"{root}/clips/*.wav", "pattern": "{label}_{speaker}_{take}.wav"},
+        "fields": {"mel": {"kind": "logmel", "n_mels": 16}, "wave": {"kind": "waveform", "pad_value": -2}},
+        "labels": ["label"],
+        "split": {"by": "speaker", "fractions": {"train": 0.66, "val": 0.17, "test": 0.17}},
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("featcache.builder.plan.SMALLEST_TASK", 2e6)
+        build(config, root / "cache")
+    return root / "cache"

@@ -1,0 +1,403 @@
+import json
+import os
+import pickle
+import shutil
+import threading
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torchaudio
+from helpers import build, make_clips, python, write
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
+
+from featcache import (
+    CacheError,
+    Collate,
+    FeatureDataset,
+    LengthSampler,
+    Loader,
+    StreamDataset,
+    UsageError,
+    WindowDataset,
+)
+from featcache.store import moments
+from featcache.store.cache import Cache
+
+SKLEARN = {"standard": StandardScaler, "minmax": MinMaxScaler}
+
+
+def ids(batches):
+    return [name for batch in batches for name in batch["id"]]
+
+
+def assert_same(ours, theirs):
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.keys() == other.keys()
+        for key, value in one.items():
+            if isinstance(value, torch.Tensor):
+                torch.testing.assert_close(value, other[key], equal_nan=True)
+            else:
+                assert value == other[key]
+
+
+def test_selection(speech):
+    whole = FeatureDataset(speech)
+    assert whole.lengths.tolist() == [len(item["mel"]) for item in whole] == whole.manifest["mel_length"].to_pylist()
+    assert list(FeatureDataset(speech, fields="wave", columns=["take"])[-1]) == ["id", "wave", "take"]
+    for where, keeps in [
+        ({"speaker": "s1", "label": ["0", "3"]}, lambda item: item["speaker"] == "s1" and item["label"] in (0, 3)),
+        ({"label": 2, "mel_length": slice(50, 150)}, lambda item: item["label"] == 2 and 50 <= len(item["mel"]) < 150),
+        ({"split": "val"}, lambda item: item["split"] == "val"),
+        (whole.manifest["take"].to_numpy() > 50, lambda item: item["take"] > 50),
+    ]:
+        assert [item["id"] for item in FeatureDataset(speech, where=where)] == [
+            item["id"] for item in whole if keeps(item)
+        ]
+    assert "60 items; mel: float32 [21..219, 16]" in repr(whole)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split": "trian"}, 'Did you mean "train"'),
+        ({"fields": ["mell"]}, 'Did you mean "mel"'),
+        ({"where": {"speakr": 1}}, 'Did you mean "speaker"'),
+        ({"where": {"speaker": "nobody"}}, "selects no item"),
+        ({"where": {"take": "x"}}, "cannot compare"),
+        ({"where": [0, 1]}, "boolean mask"),
+        ({"scale": "standart"}, 'Did you mean "standard"'),
+        ({"crop": 0}, "positive"),
+    ],
+)
+def test_mistakes_are_named(speech, options, message):
+    with pytest.raises(UsageError, match=message):
+        FeatureDataset(speech, **options)
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn", "forkserver"])
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_stock_dataloader_gives_the_loaders_batches(speech, context):
+    dataset = FeatureDataset(speech, "train", scale="standard", crop=90)
+    sampler, loader = LengthSampler(dataset, max_frames=500), Loader(dataset, max_frames=500)
+    stock = DataLoader(
+        dataset,
+        batch_sampler=sampler,
+        collate_fn=Collate(),
+        num_workers=1,
+        multiprocessing_context=context,
+        persistent_workers=True,
+    )
+    for _ in range(2):
+        assert_same(stock, loader)
+
+
+def test_batches_are_padded_items(speech):
+    dataset = FeatureDataset(speech, scale={"mel": "minmax", "wave": "standard"})
+    batches = list(Loader(dataset, 7, shuffle=False, pad_to=250))
+    assert ids(batches) == [item["id"] for item in dataset]
+    for at, item in enumerate(dataset):
+        batch, row = batches[at // 7], at % 7
+        assert batch["mel"].shape[1] == 250 and batch["label"][row] == item["label"]
+        for field, pad in {"mel": 0, "wave": -2}.items():
+            length = batch[f"{field}_length"][row]
+            assert batch[field][row, :length].equal(item[field]) and (batch[field][row, length:] == pad).all()
+
+
+def test_edits_never_reach_the_cache(speech):
+    dataset = FeatureDataset(speech)
+    before = dataset[0]["mel"].clone()
+    dataset[0]["mel"].zero_()
+    for batch in Loader(dataset, 8):
+        batch["mel"].zero_(), batch["label"].zero_(), batch["take"].zero_(), batch["mel_length"].zero_()
+    assert dataset[0]["mel"].equal(before) and dataset[59]["label"] == 3 and dataset.lengths.min() > 0
+    assert len(pickle.dumps(dataset[0]["mel"])) < before.nbytes + 1000 and len(pickle.dumps(dataset)) < 20_000
+
+
+@pytest.mark.parametrize("kind", SKLEARN)
+def test_scalers_equal_scikit_learn_fitted_on_train(speech, kind):
+    fitted = SKLEARN[kind]().fit(torch.cat([item["mel"] for item in FeatureDataset(speech, "train")]).double())
+    raw, scaled = FeatureDataset(speech, "val"), FeatureDataset(speech, "val", scale=kind)
+    for before, after in zip(raw, scaled):
+        np.testing.assert_allclose(after["mel"], fitted.transform(before["mel"].double()), atol=1e-5)
+        assert after["wave"].equal(before["wave"])
+    torch.testing.assert_close(scaled.scaler("mel").inverse_transform(after["mel"]), before["mel"])
+    np.testing.assert_allclose(scaled.scaler().transform(before["mel"].numpy()), after["mel"], atol=1e-5)
+    assert FeatureDataset(speech, "val", scale=scaled.scaler())[-1]["mel"].equal(after["mel"])
+
+
+def test_item_and_group_scaling(speech):
+    raw = FeatureDataset(speech)
+    np.testing.assert_allclose(
+        FeatureDataset(speech, scale="item")[5]["mel"],
+        StandardScaler().fit_transform(raw[5]["mel"].double()),
+        atol=1e-4,
+    )
+    grouped, scalers = FeatureDataset(speech, scale="standard", scale_by="speaker"), raw.scalers("speaker")
+    for speaker in {item["speaker"] for item in raw}:
+        own = torch.cat([item["mel"] for item in raw if item["speaker"] == speaker]).double()
+        np.testing.assert_allclose(scalers[speaker].mean, own.mean(0), rtol=1e-6)
+        np.testing.assert_allclose(
+            torch.cat([item["mel"] for item in grouped if item["speaker"] == speaker]),
+            StandardScaler().fit_transform(own),
+            atol=1e-4,
+        )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_moments_equal_numpy(seed):
+    random = np.random.default_rng(seed)
+    values = random.normal(
+        [0, 1e5, 1e25][seed % 3], 10.0 ** [-3, 0, 20][seed % 3], (random.integers(1, 9000), random.integers(1, 90))
+    )
+    values = values.astype(np.float32)
+    values[0, 0] = np.nan if seed > 8 else values[0, 0] * 2
+    found, exact = (
+        moments.merge(np.stack([moments.summarise(part) for part in np.array_split(values, 3)])),
+        values.astype(float),
+    )
+    np.testing.assert_allclose(found[1], np.nanmean(exact, 0), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(found[2] / found[0], np.nanvar(exact, 0), rtol=1e-5)
+    np.testing.assert_array_equal(found[3:], [np.nanmin(exact, 0), np.nanmax(exact, 0)])
+
+
+def test_widening_is_exact_for_every_float16():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    for values in (halves, halves[np.isfinite(halves)]):
+        np.testing.assert_array_equal(moments.widen(values), values.astype(np.float32))
+
+
+def test_without_splits_the_selection_is_fitted_with_no_pass_over_long_items(monkeypatch):
+    random = np.random.default_rng(0)
+    frames = [pd.DataFrame({"p": random.normal(101325, 0.5, 300), "flat": 0.1, "n": n}).astype("f4") for n in range(4)]
+    for n, frame in enumerate(frames):
+        frame.astype(float).to_csv(f"{n}.csv", index=False)
+    build(
+        {
+            "items": {"files": "*.csv", "pattern": "{k}.csv"},
+            "fields": {"x": "series", "y": {"kind": "series", "columns": "n", "dtype": "int64"}},
+        }
+    )
+    with monkeypatch.context() as patch:
+        patch.delattr(Cache, "read")
+        dataset = FeatureDataset("cache", where={"k": [1, 2]}, scale={"x": "standard", "y": "standard"})
+    expected = StandardScaler().fit_transform(pd.concat(frames[1:3])[["p", "flat"]].astype(float))
+    np.testing.assert_allclose(torch.cat([item["x"] for item in dataset]), expected, atol=1e-5)
+    assert dataset[1]["y"].tolist() == [2] * 300
+
+
+@pytest.mark.parametrize(("fields", "crop"), [(["mel", "wave"], 40), (["wave", "mel"], 6400)])
+def test_crops_are_aligned_and_reproducible(speech, fields, crop):
+    whole = {item["id"]: item for item in FeatureDataset(speech)}
+    dataset = FeatureDataset(speech, fields=fields, crop=crop, where={"mel_length": slice(45, None)})
+
+    def starts(batches):
+        found = {}
+        for batch in batches:
+            assert batch["mel"].shape[1] == 40 and batch["wave_length"].tolist() == [6400] * len(batch["id"])
+            for name, mel, wave in zip(batch["id"], batch["mel"], batch["wave"]):
+                found[name] = at = int((whole[name]["mel"] == mel[0]).all(1).nonzero()[0])
+                assert wave.equal(whole[name]["wave"][at * 160 :][:6400]) and mel.equal(whole[name]["mel"][at:][:40])
+        return found
+
+    loader = Loader(dataset, 8)
+    first, second, centred = starts(loader), starts(loader), starts(Loader(dataset, 8, shuffle=False))
+    assert first == starts(Loader(dataset, 8)) and sum(first[name] != second[name] for name in first) > 40
+    assert centred == starts([Collate()(list(dataset))]) and all(
+        abs(2 * at + 40 - len(whole[name]["mel"])) <= 2 for name, at in centred.items()
+    )
+    drawn = DataLoader(
+        FeatureDataset(speech, fields=fields, crop=crop, where={"mel_length": slice(45, None)}, random_crop=True),
+        8,
+        collate_fn=Collate(),
+    )
+    assert starts(drawn) != starts(drawn)
+
+
+def test_specaugment_masks_the_right_axes(speech):
+    def augment(item):
+        return {**item, "mel": torchaudio.transforms.SpecAugment(1, 15, 0, 0, zero_masking=True)(item["mel"].T).T}
+
+    def run():
+        torch.manual_seed(0)
+        return list(Loader(FeatureDataset(speech, transform=augment), 8))
+
+    batches = run()
+    assert_same(batches, run())
+    frames = torch.cat([mel[:n] for batch in batches for mel, n in zip(batch["mel"], batch["mel_length"])])
+    assert (
+        (frames == 0).any() and ((frames == 0).any(1) == (frames == 0).all(1)).all() and batches[0]["wave"].min() == -2
+    )
+
+
+class Doubled(FeatureDataset):
+    def __getitem__(self, index):
+        item = super().__getitem__(index)
+        return {**item, "mel": item["mel"] * 2}
+
+
+def test_a_subclass_is_never_bypassed(speech):
+    for loader in (Loader(Subset(Doubled(speech), [0]), 1), DataLoader(Doubled(speech), 1, collate_fn=Collate())):
+        assert next(iter(loader))["mel"][0].equal(FeatureDataset(speech)[0]["mel"] * 2)
+
+
+def test_subsets_and_concatenations(speech):
+    train, val = FeatureDataset(speech, "train", scale="standard"), FeatureDataset(speech, "val", scale="minmax")
+    part, _ = random_split(train, [25, 15], torch.Generator().manual_seed(0))
+    for dataset in (part, ConcatDataset([part, val]), Subset(ConcatDataset([val, part + val]), range(3, 40, 2))):
+        batches = list(Loader(dataset, 6))
+        assert sorted(ids(batches)) == sorted(dataset[at]["id"] for at in range(len(dataset)))
+        assert_same(batches, DataLoader(dataset, batch_sampler=LengthSampler(dataset, 6), collate_fn=Collate()))
+
+
+def test_caches_with_other_classes_are_refused_or_renumbered(speech):
+    make_clips("clips", 2, first=2)
+    build(
+        {
+            **json.loads((speech / "cache.json").read_text())["config"],
+            "items": {"files": "clips/*", "pattern": "{label}_*"},
+            "split": None,
+        }
+    )
+    big = FeatureDataset(speech)
+    with pytest.raises(UsageError, match="number label"):
+        Loader(big + FeatureDataset("cache"), 4)
+    both = big + FeatureDataset("cache", classes=big.classes)
+    assert list(Loader(both, 62, shuffle=False))[0]["label"][-2:].tolist() == [2, 3]
+    drawn = ids(Loader(both, 4, weights=[0.5, 0.5]))
+    assert len(drawn) == 62 and abs(sum(name.startswith("clips/") for name in drawn) - 31) <= 3
+
+
+def test_weights_balance_classes(speech):
+    dataset = Subset(FeatureDataset(speech), [0, 1, *range(15, 30), *range(30, 35)])
+    for weights, shares in (("label", [1 / 3] * 3), ({"label": {0: 2}}, [0.5, 0.25, 0.25])):
+        loader = Loader(dataset, max_frames=600, weights=weights)
+        epochs = [list(loader) for _ in range(60)]
+        assert {len(epoch) for epoch in epochs} == {len(loader)} and max(
+            b["mel"].shape[:2].numel() for e in epochs for b in e
+        ) <= 600
+        np.testing.assert_allclose(
+            torch.cat([b["label"] for e in epochs for b in e]).bincount() / (60 * 22), shares, atol=0.03
+        )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"}],
+    ids=["inline", "workers", "persistent"],
+)
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_streams_give_every_item_once_in_a_new_order(options):
+    make_clips("clips", 21)
+    build("clips")  # one shard
+    loader = DataLoader(StreamDataset(FeatureDataset("cache")), 4, collate_fn=Collate(), **options)
+    epochs = [tuple(ids(loader)) for _ in range(3)]
+    assert len(set(epochs)) == 3 and all(sorted(epoch) == sorted(os.listdir("clips")) for epoch in epochs)
+
+
+def test_streams_in_order_and_over_ranks(speech):
+    dataset = FeatureDataset(speech)
+    names = [item["id"] for item in dataset]
+    assert [item["id"] for item in StreamDataset(dataset, shuffle=False)] == names
+    assert sorted(item["id"] for rank in range(3) for item in StreamDataset(dataset, rank=rank, world_size=3)) == names
+    with pytest.warns(UserWarning, match="do not divide among 7 ranks"):
+        iter(StreamDataset(dataset, rank=0, world_size=7))
+
+
+@pytest.mark.parametrize("positioned", [True, False])
+@pytest.mark.parametrize("damage", ["missing", "cut", "cut while open"])
+def test_a_damaged_shard_is_a_named_error(speech, damage, positioned, monkeypatch):
+    if not positioned:
+        monkeypatch.delattr(os, "preadv")  # as on Windows
+    shutil.copytree(speech, "cache")
+    dataset = FeatureDataset("cache", fields="mel")
+    readers = [dataset, Loader(dataset, 8), Loader(WindowDataset(dataset, 4), 4096)]
+    for reader in readers if damage == "cut while open" else ():
+        assert list(reader)
+    shard = Path("cache/shards", json.loads(Path("cache/cache.json").read_text())["shards"][0]["name"])
+    shard.unlink() if damage == "missing" else os.truncate(shard, 300)
+    for reader in readers:
+        with pytest.raises(CacheError, match=shard.name):
+            list(reader)
+
+
+def test_an_abandoned_iterator_leaves_no_thread(speech):
+    before, batches = threading.active_count(), iter(Loader(FeatureDataset(speech), 1))
+    next(batches)
+    del batches
+    assert threading.active_count() == before
+
+
+def test_5000_shards_under_256_open_files(monkeypatch):
+    monkeypatch.setattr("featcache.builder.place.BLOCK_VALUES", 1)
+    monkeypatch.setattr("featcache.builder.commit.flush", lambda path: None)
+    build({"items": {"table": pd.DataFrame({"v": np.arange(5000.0)})}, "fields": {"x": "rows"}})
+    code = """
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+from featcache import FeatureDataset, Loader
+dataset = FeatureDataset("cache")
+print(sum(batch["x"].sum().item() for batch in Loader(dataset, 32)), sum(item["x"].item() for item in dataset))
+"""
+    assert len(os.listdir("cache/shards")) == 5000 and python(code) == "12497500.0 12497500.0\n"
+
+
+@pytest.mark.parametrize("kind", SKLEARN)
+@pytest.mark.parametrize("shares", [{"train": 200, "val": 60, "test": "rest"}, {"train": 0.5, "val": 0.2, "test": 0.2}])
+def test_a_forecast_matches_numpy_window_for_window(kind, shares):
+    arrays = [np.random.default_rng(n).normal(size=(n, 3)).cumsum(0) for n in (400, 333)]
+    for n, array in enumerate(arrays):
+        write(f"{n}.csv", pd.DataFrame(array, columns=list("abc")).to_csv(index=False))
+    build({"items": {"files": "*.csv"}, "fields": {"x": "series"}, "split": {"time": shares}})
+    edges = [
+        [0, 200, 260, len(a)] if shares["val"] == 60 else [len(a) * tenths // 10 for tenths in (0, 5, 7, 9)]
+        for a in arrays
+    ]
+    fitted = SKLEARN[kind]().fit(np.concatenate([array[: edge[1]] for array, edge in zip(arrays, edges)]))
+    for at, split in enumerate(shares):
+        windows = WindowDataset(FeatureDataset("cache", split, scale=kind), 24, stride=5, horizon=6)
+        expected = [
+            (start, fitted.transform(array[start : start + 30]))
+            for array, edge in zip(arrays, edges)
+            for start in range(max(edge[at] - 24, 0), edge[at + 1] - 29, 5)
+        ]
+        batch = next(iter(Loader(windows, 1000, shuffle=False)))
+        assert batch["start"].tolist() == [start for start, _ in expected]
+        np.testing.assert_allclose(
+            torch.cat([batch["x"], batch["x_future"]], 1), [rows for _, rows in expected], atol=1e-5
+        )
+        assert_same([batch], [Collate()(list(windows))])
+    own = WindowDataset(FeatureDataset("cache", "val", scale="item"), 24)  # without a target, windows stay inside
+    np.testing.assert_allclose(
+        own[0]["x"], StandardScaler().fit(arrays[0][:200]).transform(arrays[0][200:224]), atol=1e-5
+    )
+
+
+def test_windows_never_cross_a_file_and_short_files_are_reported():
+    for n, length in enumerate([10, 3, 6]):
+        write(f"{n}.csv", "v,state\n" + "".join(f"{100 * n + row},{row}\n" for row in range(length)))
+    build(
+        {
+            "items": {"files": "*.csv"},
+            "fields": {"x": "series", "y": {"kind": "series", "columns": "state", "dtype": "int64"}},
+        }
+    )
+    with pytest.warns(UserWarning, match="1 item too short for one window: 1.csv"):
+        windows = WindowDataset(FeatureDataset("cache"), 4, 2)
+    assert windows.too_short == 1 and [item["x"][0].item() for item in windows] == [0, 2, 4, 6, 200, 202]
+    assert windows[-1]["y"].tolist() == [2, 3, 4, 5] and [len(batch["id"]) for batch in Loader(windows, 3)] == [3, 3]
+
+
+def test_many_windows_cost_no_memory():
+    write("a.csv", "v\n" + "1\n" * 100_000)
+    write("t.csv", "id,path\n" + "".join(f"{n},a.csv\n" for n in range(1001)))
+    build({"items": {"table": "t.csv"}, "fields": {"x": "series"}})
+    tracemalloc.start()
+    loader = Loader(WindowDataset(FeatureDataset("cache"), 96), 32)
+    assert len(loader.dataset) > 10**8 and next(iter(loader))["x"].shape == (32, 96, 1) and loader.state_dict()
+    assert tracemalloc.get_traced_memory()[1] < 5e6
+    tracemalloc.stop()
