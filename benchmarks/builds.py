@@ -1,0 +1,115 @@
+"""Whole builds with two workers, beside the peers and the bare decoder."""
+
+import json
+import sys
+from pathlib import Path
+
+from benchmarks import corpora
+from benchmarks.measure import FEATCACHE, QUIET_PEERS, Row
+
+PEERS = Path(__file__).with_name("peers.py")
+ALL_PEERS = ("script", "lhotse", "litdata", "datasets")
+LOGMEL, SERIES = {"kind": "logmel"}, {"kind": "series"}
+
+
+def command(bench, source, field, *more):
+    return [
+        *FEATCACHE,
+        "build",
+        source,
+        "-o",
+        bench.out,
+        "-j",
+        2,
+        "--set",
+        f"fields.features={json.dumps(field)}",
+        *more,
+    ]
+
+
+def peer_time(bench, name, source, field, repeats=None):
+    arguments = [sys.executable, PEERS, name, source, bench.out, json.dumps(field)]
+    return bench.process(arguments, repeats=repeats, **QUIET_PEERS)
+
+
+def compare(bench, case, corpus, field, goal, peers=("script",)):
+    if bench.wants(case):
+        source = corpus()
+        ours = bench.process(command(bench, source, field))
+        times = {name: peer_time(bench, name, source, field, 1) for name in peers}
+        fastest = min(times, key=times.get)  # only the fastest is worth repeating
+        times[fastest] = min(times[fastest], peer_time(bench, fastest, source, field, max(bench.repeats - 1, 1)))
+        yield Row(case, ours, "s", times, goal, peer_time(bench, "floor", source, field))
+
+
+def clips(bench, form="wav", rate=16000, channels=1, files=3000, seconds=(2, 22)):
+    return lambda: corpora.audio(bench.work, form, rate, channels, bench.sized(files), *seconds)
+
+
+def tables(bench, extension, files, rows, columns):
+    return lambda: corpora.series(bench.work, extension, bench.sized(files), rows, columns)
+
+
+def audio(bench):
+    for case, corpus, goal in (
+        ("10 h of 16 kHz WAV", clips(bench), 3),
+        ("2.5 h of 44.1 kHz stereo WAV", clips(bench, rate=44100, channels=2, files=750), 3),
+        ("10 h of 16 kHz FLAC", clips(bench, "flac"), 2),
+        ("20,000 clips under a second", clips(bench, files=20_000, seconds=(0.2, 1)), 2),
+        ("2 h of 48 kHz MP3", clips(bench, "mp3", 48000, files=600), 1.5),
+    ):
+        yield from compare(bench, case, corpus, LOGMEL, goal, ALL_PEERS)
+
+
+def codecs(bench):
+    for case, corpus in (
+        ("5 h of 8 kHz WAV", clips(bench, rate=8000, files=1500)),
+        ("5 h of 22.05 kHz WAV", clips(bench, rate=22050, files=1500)),
+        ("2 h of 48 kHz 24-bit WAV", clips(bench, "wav_PCM_24", 48000, files=600)),
+        ("2 h of 44.1 kHz AIFF", clips(bench, "aiff", 44100, files=600)),
+        ("2 h of 44.1 kHz Ogg Vorbis", clips(bench, "ogg", 44100, files=600)),
+        ("1 h of 48 kHz Opus", clips(bench, "opus", 48000, files=300)),
+        ("1 h of 44.1 kHz m4a", clips(bench, "m4a", 44100, files=300)),
+        ("10 files", clips(bench, files=10)),
+        ("200,000 clips of 0.2 s", clips(bench, files=200_000, seconds=(0.1, 0.3))),
+    ):
+        yield from compare(bench, case, corpus, LOGMEL, 2)
+
+
+def kinds(bench):
+    for case, field, goal in (
+        ("`waveform`", {"kind": "waveform"}, 2),
+        ("`waveform`, int16", {"kind": "waveform", "dtype": "int16"}, 2),
+        ("`spectrogram`", {"kind": "spectrogram"}, 2),
+        ("`logmel`, float16", {"kind": "logmel", "dtype": "float16"}, 2),
+        ("`logmel`, `n_fft` 2048", {"kind": "logmel", "n_fft": 2048}, 2),
+        ("`logmel`, `n_fft` 1021 (prime)", {"kind": "logmel", "n_fft": 1021}, 2),
+        ("`mfcc`", {"kind": "mfcc"}, 2),
+        ("`kaldi_fbank`", {"kind": "kaldi_fbank"}, 2),
+        ("`whisper`", {"kind": "whisper"}, 2),
+        ("`python`, a torch function", {"kind": "python", "function": f"{PEERS}:own_function"}, 0.9),
+        ("`librosa`, spectral contrast", {"kind": "librosa", "name": "spectral_contrast"}, 0.9),
+        ("`torchaudio`, LFCC", {"kind": "torchaudio", "name": "LFCC"}, 0.9),
+    ):
+        yield from compare(bench, f"5 h of WAV to {case}", clips(bench, files=1500), field, goal)
+
+
+def csv(bench):
+    for case, corpus in (
+        ("1 GB of CSV in 60 files", tables(bench, "csv", 60, 200_000, 9)),
+        ("10,000 CSV files of 270 rows", tables(bench, "csv", 10_000, 270, 22)),
+        ("0.5 GB of CSV with 500 columns", tables(bench, "csv", 60, 2000, 500)),
+        ("0.5 GB of CSV, gzipped", tables(bench, "csv.gz", 30, 200_000, 9)),
+        ("60 Parquet series of 200,000 rows", tables(bench, "parquet", 60, 200_000, 9)),
+    ):
+        yield from compare(bench, case, corpus, SERIES, 2)
+    if bench.wants(case := "5 M Parquet rows"):
+        source = corpora.table(bench.work, bench.sized(5_000_000), 0)
+        ours = bench.process([*FEATCACHE, "build", rows_config(source), "-o", bench.out])
+        yield Row(case, ours, "s", {"pandas script": peer_time(bench, "rows", source, {})})
+
+
+def rows_config(source):
+    config = {"items": {"table": "rows.parquet"}, "fields": {"x": {"kind": "rows"}}, "labels": ["label"]}
+    (path := source / ".config.yaml").write_text(json.dumps(config))
+    return path

@@ -1,0 +1,225 @@
+"""Batches per second through each interface, beside other ways to store the same items."""
+
+import os
+import shutil
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, TensorDataset
+
+import featcache
+from benchmarks import builds, corpora
+from benchmarks.measure import QUIET_PEERS, Row, best, run
+from featcache import Collate, FeatureDataset, LengthSampler, Loader, StreamDataset, WindowDataset
+
+BATCH = 32
+
+
+def cache_of(bench, name, source, **settings):
+    folder = bench.work / "caches" / name
+    featcache.build(source, folder, set=settings, quiet=True)
+    return folder
+
+
+def drain(batches):
+    for _ in batches:
+        pass
+
+
+def rate(bench, batches, items, before=lambda: None):
+    return items / best(lambda: drain(batches), bench.repeats, before)
+
+
+def evict(folder):
+    """Drop a folder's files from the page cache."""
+    os.sync()
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def pad(items):
+    return pad_sequence(items, batch_first=True), torch.tensor([len(item) for item in items])
+
+
+class Mapped:
+    def __init__(self, get, size):
+        self.get, self.size = get, size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return self.get(index)
+
+
+def stores(items, folder):
+    """Write the items in each peer's format. Gives, by peer, a function that opens it."""
+    os.environ.update(QUIET_PEERS)
+    import datasets
+    from lhotse import Features, NumpyFilesWriter
+    from litdata import StreamingDataset
+    from litdata.streaming import Cache
+
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "pt").mkdir(parents=True)
+    lit, manifests = Cache(str(folder / "lit"), chunk_bytes="64MB"), []
+    with NumpyFilesWriter(folder / "lhotse") as writer:
+        for at, item in enumerate(items):
+            np.save(folder / f"{at}.npy", item.numpy())
+            torch.save(item, folder / "pt" / f"{at}.pt")
+            lit[at] = item
+            where = writer.name, writer.storage_path, writer.write(f"{at:07}", item.numpy())
+            manifests.append(Features("fbank", len(item), 80, 0.01, 16000, 0, len(item) / 100, *where))
+    lit.done()
+    lit.merge()
+    datasets.disable_progress_bars()
+    columns = datasets.Features({"mel": datasets.Array2D((None, 80), "float32")})
+    datasets.Dataset.from_dict({"mel": [item.numpy() for item in items]}, columns).save_to_disk(folder / "arrow")
+
+    def arrow():
+        table = datasets.load_from_disk(folder / "arrow").with_format("torch")
+        return Mapped(lambda at: table[at]["mel"], len(items))
+
+    return {
+        ".npy per item": lambda: Mapped(lambda at: torch.from_numpy(np.load(folder / f"{at}.npy")), len(items)),
+        ".pt per item": lambda: Mapped(lambda at: torch.load(folder / "pt" / f"{at}.pt"), len(items)),
+        "Lhotse": lambda: Mapped(lambda at: torch.from_numpy(manifests[at].load()), len(items)),
+        "datasets": arrow,
+        "LitData": lambda: StreamingDataset(str(folder / "lit"), shuffle=True),
+    }
+
+
+def stock(dataset, workers=0, collate=pad):
+    shuffle = not isinstance(dataset, torch.utils.data.IterableDataset)
+    return DataLoader(dataset, BATCH, shuffle, num_workers=workers, collate_fn=collate)
+
+
+def peer_rates(bench, openers, items, before=lambda: None):
+    """Each peer at the better of 0 and 2 workers; the fastest is then repeated."""
+    times = {
+        (name, workers): best(lambda o=opener, w=workers: drain(stock(o(), w)), 1, before)
+        for name, opener in openers.items()
+        for workers in (0, 2)
+    }
+    name, workers = fastest = min(times, key=times.get)
+    times[fastest] = min(times[fastest], best(lambda: drain(stock(openers[name](), workers)), bench.repeats, before))
+    return {name: items / min(times[name, 0], times[name, 2]) for name in openers}
+
+
+def batches(bench):
+    warnings.simplefilter("ignore")
+    for name, corpus, goal in (
+        ("200 to 2,200 frames", builds.clips(bench), 3),
+        ("20 to 100 frames", builds.clips(bench, files=20_000, seconds=(0.2, 1)), 10),
+    ):
+        if bench.wants(name):
+            yield from _batches(bench, name, corpus(), goal)
+
+
+def _batches(bench, name, source, goal):
+    cache = cache_of(bench, source.name, source)
+    dataset = FeatureDataset(cache)
+    items, n = [item["features"] for item in dataset], len(dataset)
+    folder = bench.work / "stores"
+    openers = stores(items, folder)
+    on_disk, ours = peer_rates(bench, openers, n), rate(bench, Loader(dataset, BATCH), n)
+    yield Row(f"`Loader`, {name}, warm", ours, "items/s", on_disk, goal)
+    yield Row(f"`Loader`, {name}, against RAM", ours, "items/s", {"a list": rate(bench, stock(items), n)}, 1)
+    if hasattr(os, "posix_fadvise"):
+        cold = rate(bench, Loader(dataset, BATCH), n, lambda: evict(cache))
+        peers = peer_rates(bench, openers, n, lambda: evict(folder))
+        whole = best(lambda: drain(map(Path.read_bytes, (cache / "shards").iterdir())), 2, lambda: evict(cache))
+        yield Row(f"`Loader`, {name}, cold", cold, "items/s", peers, goal, n / whole)
+
+    npy = openers[".npy per item"]()
+    drain(stock(npy))
+    half = cache_of(bench, f"{source.name}-half", source, **{"fields.features.dtype": "float16"})
+    mean, std = (torch.tensor(each).float() for each in (dataset.scaler().mean, dataset.scaler().std))
+    order = np.random.default_rng(0).permutation(n).tolist()
+
+    def npy_then(step):
+        return stock(Mapped(lambda at: step(npy[at]), n))
+
+    def own_scale(x):
+        return (x - x.mean(0)) / x.std(0)
+
+    def doubled(item):
+        return {**item, "features": item["features"] * 2}
+
+    def loader(**options):
+        return Loader(FeatureDataset(cache, **options), BATCH)
+
+    sampled = DataLoader(dataset, batch_sampler=LengthSampler(dataset, BATCH), collate_fn=Collate())
+    for case, ours, theirs in (
+        ("`Loader`, standard scale", loader(scale="standard"), npy_then(lambda x: (x - mean) / std)),
+        ("`Loader`, item scale", loader(scale="item"), npy_then(own_scale)),
+        ("`Loader`, float16", Loader(FeatureDataset(half), BATCH), None),
+        ("`Loader`, crop of 20", loader(crop=20), npy_then(lambda x: x[:20])),
+        ("`Loader`, `transform`", loader(transform=doubled), npy_then(lambda x: x * 2)),
+        ("stock `DataLoader`", sampled, None),
+        ("`StreamDataset`", stock(StreamDataset(dataset), collate=Collate()), None),
+        ("`FeatureDataset[i]`", Mapped(lambda at: dataset[order[at]], n), Mapped(lambda at: npy[order[at]], n)),
+    ):
+        peers = {".npy per item": rate(bench, theirs, n)} if theirs else on_disk
+        yield Row(f"{case}, {name}", rate(bench, ours, n), "items/s", peers, 2)
+    shutil.rmtree(folder)
+
+
+def windows(bench):
+    for size in (32, 256):
+        if bench.wants(case := f"`Loader` over windows of 96 + 24 rows, batches of {size}"):
+            source = corpora.series(bench.work, "csv", 60, bench.sized(20_000), 7)
+            dataset = FeatureDataset(cache_of(bench, source.name, source))
+            cut, array = WindowDataset(dataset, 96, 4, 24), torch.cat([item["features"] for item in dataset])
+            slices = Mapped(lambda at, x=array: (x[4 * at : 4 * at + 96], x[4 * at + 96 : 4 * at + 120]), len(cut))
+            peer = {"`DataLoader` over RAM": rate(bench, DataLoader(slices, size, True), len(cut))}
+            yield Row(case, rate(bench, Loader(cut, size), len(cut)), "items/s", peer, 5)
+            if size == 256:
+                ours = rate(bench, DataLoader(cut, size, True, collate_fn=Collate()), len(cut))
+                yield Row("stock `DataLoader` over those windows", ours, "items/s", peer)
+    for texts in (0, 20):
+        if bench.wants(case := f"`Loader` over table rows with {texts} text columns"):
+            source = corpora.table(bench.work, bench.sized(500_000), texts)
+            dataset = FeatureDataset(cache_of(bench, source.name, builds.rows_config(source)))
+            n, values = len(dataset), torch.cat([batch["x"] for batch in Loader(dataset, 8192)])
+            rows = TensorDataset(values, torch.zeros(n))
+            if texts:
+                listed = dataset.manifest.to_pylist()
+                rows = Mapped(lambda at, x=values, r=listed: {"x": x[at], **r[at]}, n)
+            peer = {"`DataLoader` over RAM": rate(bench, DataLoader(rows, 256, True), n)}
+            yield Row(case, rate(bench, Loader(dataset, 256), n), "items/s", peer, 2)
+
+
+def plans(bench):
+    if bench.wants("plan"):
+        lengths = (np.clip(np.random.default_rng(0).lognormal(1.9, 0.6, bench.sized(10**7)), 0.5, 35) * 100).astype(int)
+        sampler = LengthSampler(lengths, max_frames=40_000)
+        first = best(lambda: next(iter(LengthSampler(lengths, max_frames=40_000))), bench.repeats)
+        yield Row("plan for 10 M items", first, "s", goal=3)
+        yield Row(
+            "plan for each further epoch, all batches listed",
+            best(lambda: drain(sampler), bench.repeats),
+            "s",
+            goal=0.5,
+        )
+
+
+WORKER_MEMORY = """
+import sys, psutil, torch, featcache
+def private(items):
+    return psutil.Process().memory_full_info().uss / 1e6
+if __name__ == "__main__":
+    dataset = featcache.FeatureDataset(sys.argv[1])
+    sampler = featcache.LengthSampler(dataset, 4096)
+    print(max(torch.utils.data.DataLoader(dataset, batch_sampler=sampler, num_workers=2, collate_fn=private)))
+"""
+
+
+def worker_memory(cache):
+    """The private MB of a DataLoader worker over an epoch. With two workers, mapped files count as shared."""
+    return float(run([sys.executable, "-c", WORKER_MEMORY, cache]))
