@@ -166,7 +166,8 @@ def _batches(bench, name, source, goal):
         ("`FeatureDataset[i]`", Mapped(lambda at: dataset[order[at]], n), Mapped(lambda at: npy[order[at]], n)),
     ):
         peers = {".npy per item": rate(bench, theirs, n)} if theirs else on_disk
-        yield Row(f"{case}, {name}", rate(bench, ours, n), "items/s", peers, 2)
+        floor = rate(bench, stock(Mapped(lambda at: items[at] * 2, n)), n) if "transform" in case else None
+        yield Row(f"{case}, {name}", rate(bench, ours, n), "items/s", peers, 2, floor)
     shutil.rmtree(folder)
 
 
@@ -181,7 +182,7 @@ def windows(bench):
             yield Row(case, rate(bench, Loader(cut, size), len(cut)), "items/s", peer, 5)
             if size == 256:
                 ours = rate(bench, DataLoader(cut, size, True, collate_fn=Collate()), len(cut))
-                yield Row("stock `DataLoader` over those windows", ours, "items/s", peer)
+                yield Row("stock `DataLoader` over those windows", ours, "items/s", peer, 2)
     for texts in (0, 20):
         if bench.wants(case := f"`Loader` over table rows with {texts} text columns"):
             source = corpora.table(bench.work, bench.sized(500_000), texts)

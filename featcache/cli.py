@@ -194,4 +194,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # a build makes millions of small objects and next to no cycles
-    app(prog_name="featcache")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin while the workers start
+    try:
+        app(prog_name="featcache")
+    finally:
+        gc.freeze()  # spares the collections at exit, a twentieth of a typical build

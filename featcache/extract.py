@@ -19,8 +19,7 @@ from featcache.inputs.audio import Recording
 from featcache.inputs.decode import MAX_CHANNELS, MAX_RATE, MIN_RATE
 from featcache.inputs.files import Source
 from featcache.store.description import load_description
-from featcache.store.moments import summarise
-from featcache.store.scaler import Scaler, per_field
+from featcache.store.scaler import Scaler, per_field, standardise
 
 
 class Extractor:
@@ -93,7 +92,7 @@ class Extractor:
             )
         values = about.serve(values.astype(about.dtype, copy=False))
         if scaler := self._scalers.get(name):
-            (Scaler(summarise(values)) if scaler == "item" else scaler).apply(values)
+            (standardise if scaler == "item" else scaler.apply)(values)
         if name in self._pad_to:
             if (lacking := self._pad_to[name] - len(values)) < 0:
                 raise UsageError(f"{item.name} gives {len(values):,} frames, over `pad_to`. Cut it into parts first.")

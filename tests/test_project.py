@@ -16,7 +16,7 @@ import featcache
 from featcache import config, demo
 
 LAYERS = [
-    ["errors", "native"],
+    ["errors", "native", "threads"],
     ["inputs", "store"],
     ["features"],
     ["config", "reader"],

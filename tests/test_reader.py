@@ -96,6 +96,28 @@ def test_a_stock_dataloader_gives_the_loaders_batches(speech, context):
         assert_same(stock, loader)
 
 
+def test_any_collate_function_gets_plain_items(speech):
+    def edited(items):
+        items.sort(key=lambda item: -len(item["mel"]))
+        items[0]["mel"].zero_()
+        return Collate()(items)
+
+    dataset = FeatureDataset(speech, fields="mel", crop=20)
+    batch = next(iter(DataLoader(FeatureDataset(speech), 4, collate_fn=edited)))
+    assert not batch["mel"][0].any() and (batch["mel_length"].diff() <= 0).all()
+    assert next(iter(DataLoader(dataset, 4)))["mel"].equal(
+        next(iter(DataLoader(dataset, 4, collate_fn=Collate())))["mel"]
+    )
+    assert_same(pickle.loads(pickle.dumps(dataset.__getitems__([1, 2, 3])))[1:], dataset.__getitems__([1, 2, 3])[1:])
+
+
+def test_a_kept_batch_is_never_overwritten(speech):
+    dataset = FeatureDataset(speech, fields="wave")
+    kept = [(batch["id"][0], batch["wave"][0, :100].numpy()) for _ in range(3) for batch in Loader(dataset, 16)]
+    whole = {item["id"]: item["wave"][:100].numpy() for item in dataset}
+    assert all((whole[name] == samples).all() for name, samples in kept)
+
+
 def test_batches_are_padded_items(speech):
     dataset = FeatureDataset(speech, scale={"mel": "minmax", "wave": "standard"})
     batches = list(Loader(dataset, 7, shuffle=False, pad_to=250))

@@ -1,7 +1,5 @@
 """Put the items, their columns and their places together into a manifest and its description."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from featcache.inputs import items
 from featcache.store.cache import Cache, time_bounds
 from featcache.store.description import Description, Failure, Field, ShardEntry
 from featcache.store.shard import DATA_OFFSET, FORMAT, Shard
+from featcache.threads import threads
 
 FACTS = {"seconds": "f8", "source_rate": "i4", "peak": "f4", "clipped": "f4", "cancels": "u1", "pad": "f4"}
 
@@ -140,10 +139,10 @@ def add_statistics(folder: Path, manifest: pa.Table, description: Description, l
     before = last.description
     same_items = before and (before.manifest, before.time_split) == (description.manifest, description.time_split)
     cache = Cache(folder, description, manifest)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+    with threads() as pool:
         for name, field in description.fields.items():
             if before and same_items:
                 field.statistics = before.fields[name].statistics
             elif field.served.kind == "f":
                 spans = cache.spans(name, cache.split_rows(train), train)
-                field.statistics = cache.moments(name, spans, threads.map).tolist()
+                field.statistics = cache.moments(name, spans, pool.map).tolist()

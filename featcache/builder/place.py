@@ -14,10 +14,12 @@ from featcache.builder.listing import Listing
 from featcache.builder.plan import Plan
 from featcache.errors import DataError, some
 from featcache.features.tabular import Rows
+from featcache.inputs.numbers import Problems
 from featcache.store.mix import mix
 from featcache.store.shard import FORMAT, Index, Shard, ShardWriter
+from featcache.threads import threads
 
-BLOCK_VALUES = 1 << 21
+BLOCK_VALUES = 1 << 20
 
 
 @dataclass
@@ -92,33 +94,39 @@ def place_rows(listing: Listing, recipe: Rows, old: list[Shard], writer: Writer 
     """
     fingerprint, total = recipe.fingerprint(), len(listing.ids)
     stored = {shard.index.keys[0]: shard for shard in old if shard.index.fingerprint == fingerprint}
-    known, columns = set(stored), listing.block.table.select(list(recipe.channel_names))
+    columns = listing.block.table.select(list(recipe.channel_names))
     whole_table = recipe.missing in ("ffill", "interpolate") and not recipe.grouped  # gaps are filled across rows
     # A power of two, so that the blocks stay as they are when rows are added.
     step = total if whole_table else 1 << max(int(8 * BLOCK_VALUES * total / (columns.nbytes + 1)).bit_length() - 1, 0)
-    block, parts = replace(listing.block, table=columns), []
-    shards: list[Shard] = []
-    for start in range(0, total, step):
+    block = replace(listing.block, table=columns)
+
+    def work(start: int) -> tuple[Shard, Problems, tuple[np.ndarray, ...]]:
         values, lengths, problems = recipe.block(block.take(np.arange(start, min(start + step, total))))
-        listing.failures.update({start + row: reason for row, reason in problems.items()})
         key = xxhash.xxh3_128_hexdigest(xxhash.xxh3_128_digest(values.reshape(-1).data) + lengths.tobytes())
-        if key not in stored:
-            index = Index(FORMAT, fingerprint, recipe.essentials(), values.dtype.name, values.shape[1:])
-            stored[key] = Shard(key, values.nbytes, index, lengths)
-            if writer:
-                with closing(ShardWriter(writer.scratch, index)) as file:
-                    file.add_rows(key, values, lengths)
-                    stored[key] = file.finish(writer.cache / "shards")
-        offsets = np.cumsum(lengths) - lengths
-        fresh = np.full(len(lengths), key not in known)
-        parts.append((np.full(len(lengths), len(shards)), offsets, lengths, _hashes(values, offsets, lengths), fresh))
-        shards.append(stored[key])
+        index = Index(FORMAT, fingerprint, recipe.essentials(), values.dtype.name, values.shape[1:])
+        shard = stored.get(key) or Shard(key, values.nbytes, index, lengths)
+        if writer and key not in stored:
+            with closing(ShardWriter(writer.scratch, index)) as file:
+                file.add_rows(key, values, lengths)
+                shard = file.finish(writer.cache / "shards")
+        offsets, fresh = np.cumsum(lengths) - lengths, np.full(len(lengths), key not in stored)
+        arrays = (
+            np.full(len(lengths), start // step, np.int32),
+            offsets,
+            lengths,
+            _hashes(values, offsets, lengths),
+            fresh,
+        )
+        return shard, {start + row: reason for row, reason in problems.items()}, arrays
+
+    with threads() as pool:
+        shards, problems, arrays = zip(*pool.map(work, range(0, total, step)))
+    listing.failures.update(pair for own in problems for pair in own.items())
     if len(shapes := {shard.index.shape for shard in shards}) > 1:
         raise DataError(f"The inner lists of {some(recipe.channel_names)} differ in length: {some(shapes)}. Pad them.")
-    shard, offset, length, content, fresh = map(np.concatenate, zip(*parts))
-    return Placed(
-        values.dtype.name, values.shape[1:], shards, shard, offset, length, np.full(total, -1), content, fresh
-    )
+    shard, offset, length, content, fresh = map(np.concatenate, zip(*arrays))
+    layout = shards[0].index.dtype, shards[0].index.shape
+    return Placed(*layout, list(shards), shard, offset, length, np.full(total, -1), content, fresh)
 
 
 def _hashes(values: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> np.ndarray:

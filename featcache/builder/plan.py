@@ -5,7 +5,6 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -22,6 +21,7 @@ from featcache.inputs.files import Source, stamp
 from featcache.inputs.items import TEXT
 from featcache.store.shard import Shard
 from featcache.store.sources import Seen
+from featcache.threads import threads
 
 # Work is estimated in bytes of WAV, of which a core turns about a billion a second into log-mels.
 COST_PER_BYTE = {"wav": 1, "aif": 1, "iff": 1, "sph": 1, "lac": 5, "csv": 3, "tsv": 3, "uet": 3}  # by a name's end
@@ -178,8 +178,8 @@ def examine(jobs: list[Job], measure: bool = False) -> None:
         with suppress(DataError), Source(str(job.path), job.name) as source:
             job.digest, job.seconds = source.digest, Recording(source).seconds() if measure else job.seconds
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-        list(threads.map(one, jobs))
+    with threads() as pool:
+        list(pool.map(one, jobs))
 
 
 def _outwait_clock(changes: list[int]) -> None:

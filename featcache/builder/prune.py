@@ -71,8 +71,10 @@ def _mostly_dead(cache: Cache) -> dict[int, int]:
     live = np.zeros(len(entries))
     for name, field in cache.description.fields.items():
         shards = cache.array(f"_{name}_shard")
-        weights = cache.array(f"{name}_length") * field.row_bytes + (field.recipe["kind"] == "rows") * 2**40
-        live = live + np.bincount(shards, weights, len(entries))
+        if field.recipe["kind"] == "rows":  # a block of rows has one key, so it stays whole
+            live[shards] = np.inf
+        else:
+            live += np.bincount(shards, cache.array(f"{name}_length"), len(entries)) * field.row_bytes
     dead = {}
     # Size alone cannot tell dead items from a shard's own records, so the index of a suspect decides.
     for number in np.flatnonzero(2 * live < [entry.size for entry in entries]).tolist():

@@ -16,7 +16,7 @@ from featcache.builder.shipping import unpack
 from featcache.errors import DataError
 from featcache.features.base import Compute, Input, Recipe
 from featcache.inputs.audio import Recording, Segment
-from featcache.inputs.files import IN_MEMORY, Source, Stamp, stamp
+from featcache.inputs.files import Source, Stamp, stamp
 from featcache.store.shard import FORMAT, Index, Shard, ShardWriter
 
 Want = tuple[str, Segment | None]  # a recipe's fingerprint, and the part of the input
@@ -134,20 +134,14 @@ def inputs(job: Job, scratch: Path | None) -> Iterator[tuple[Want, str, Input]]:
         return
     with Source(job.path, job.name) as source:
         digest, recording = source.digest, Recording(source, scratch)
-        _check_stamp(job)
         # Wants of one segment are neighbours, so that they share its resampling.
         for want in sorted(job.wants, key=lambda want: str(want[1])) if job.wants[1:] else job.wants:
             yield want, digest, Input(job.name, source, recording, want[1])
 
 
 def _unchanged(job: Job, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    """A large file is read again after it was hashed, so its result counts only if it is still the same."""
+    """A result counts only if its file is as it was listed: it is then what was hashed, and not half-written."""
     yield from blocks
-    if job.stamp and job.stamp[0] > IN_MEMORY:
-        _check_stamp(job)
-
-
-def _check_stamp(job: Job) -> None:
     if job.path and stamp(job.path) != job.stamp:
         raise DataError(f"{job.name} changed during the build. Build again once it is complete.")
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -31,6 +32,7 @@ _RISING_WORDS |= {
     "tick",
     "ticks",
 }
+_LARGE = re.compile(r"^ *\d{9}|[eE]\+?\d").search
 _NUMBER_LIKE = re.compile(r"[-+$€£(]{0,2} ?\d[\d.,' ]*(?:[eE][-+]?\d+)? ?[%$€£)]?|[-+]?[.,]\d+").fullmatch
 
 
@@ -58,21 +60,15 @@ def choose(block: Block, reserved: Collection[str], among: Collection[str] | Non
 
 
 def _reason(name: str, cells: pa.ChunkedArray, block: Block) -> str | None:
-    cells = cells.combine_chunks()
-    while pa.types.is_nested(cells.type) and hasattr(cells.type, "value_type"):
-        cells = cells.flatten().slice(0, SAMPLE_ROWS)
+    while hasattr(cells.type, "value_type"):  # a list counts by its values
+        cells = pa.chunked_array([cells.combine_chunks().flatten().slice(0, SAMPLE_ROWS)])
     if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-        if not block.is_text:
-            return "text"
-        # Mostly numbers is numeric: a stray cell is then named, instead of costing the column its place.
-        present = [
-            cell for cell in map(str.strip, filter(None, cells.to_pylist())) if cell.lower() not in block.missing
-        ]
-        present = present[:: len(present) // 100 + 1]
-        if 2 * sum(bool(_NUMBER_LIKE(cell)) for cell in present) < len(present):
+        if not block.is_text or not _mostly_numbers(cells, block):
             return "text"
     elif not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_decimal(cells.type)):
         return "not numeric"
+    if not _words(name) & _RISING_WORDS and not (len(cells) and _LARGE(str(cells[0].as_py()))):
+        return None
     values, _ = numbers(cells, block)
     values = values[~np.isnan(values)]
     # A few falls are allowed: clocks jitter, and counters restart.
@@ -82,3 +78,12 @@ def _reason(name: str, cells: pa.ChunkedArray, block: Block) -> str | None:
     if rising and values[0] >= EARLIEST_EPOCH and values[-1] > values[0]:
         return "a timestamp"
     return None
+
+
+def _mostly_numbers(cells: pa.ChunkedArray, block: Block) -> bool:
+    """Mostly is enough: a stray cell is then named, instead of costing the column its place."""
+    with suppress(pa.ArrowInvalid):
+        return cells.slice(0, 100).cast(pa.float64()) is not None
+    present = [cell for cell in map(str.strip, filter(None, cells.to_pylist())) if cell.lower() not in block.missing]
+    present = present[:: len(present) // 100 + 1]
+    return 2 * sum(bool(_NUMBER_LIKE(cell)) for cell in present) >= len(present)

@@ -67,10 +67,10 @@ def _choose(source: Source) -> Blocks:
         return _miniaudio(source, source.data[start:], flac_samples)
     containers.refuse_joined(source, start)
     if flac_samples is None and (start or head[:1] in (b"\xff", b"\0")):  # MPEG audio, or MP4
-        trusted = containers.mp3_is_indexed(source, start)
-    else:
-        trusted = flac_samples != 0
-    return (_libsndfile if trusted else _ffmpeg)(source, source.open())
+        # By path, since the MP3 decoder reads a few bytes at a time, and each read from memory would call Python.
+        indexed = containers.mp3_is_indexed(source, start)
+        return _libsndfile(source, source.path) if indexed else _ffmpeg(source)
+    return _ffmpeg(source) if flac_samples == 0 else _libsndfile(source)
 
 
 def _wave(source: Source) -> Blocks:
@@ -83,7 +83,7 @@ def _wave(source: Source) -> Blocks:
         if dtype is None:
             if origin or wave.joined:
                 raise source.error("holds several WAV files joined end to end", "Split it")
-            yield from _libsndfile(source, source.open()) if wave.honest else _ffmpeg(source, source.open())
+            yield from _libsndfile(source) if wave.honest else _ffmpeg(source)
             return
         frames, step = wave.size // wave.frame_bytes, BLOCK // wave.channels
         for at in range(0, frames, step):
@@ -103,7 +103,7 @@ def _wave(source: Source) -> Blocks:
 def _ogg(source: Source) -> Blocks:
     links = containers.ogg_links(source)
     for start, size in links:
-        yield from _libsndfile(source, io.BytesIO(source.read(start, size)) if links[1:] else source.open())
+        yield from _libsndfile(source, io.BytesIO(source.read(start, size)) if links[1:] else None)
 
 
 def _miniaudio(source: Source, data: bytes, samples: int) -> Blocks:
@@ -118,18 +118,17 @@ def _miniaudio(source: Source, data: bytes, samples: int) -> Blocks:
     yield sound.sample_rate, np.frombuffer(sound.samples, np.float32).reshape(-1, sound.nchannels)
 
 
-def _libsndfile(source: Source, file: BinaryIO) -> Blocks:
+def _libsndfile(source: Source, part: io.BytesIO | str | None = None) -> Blocks:
     import soundfile
 
     try:
-        sound = soundfile.SoundFile(file)
+        sound = soundfile.SoundFile(part or (source.path if source.data is None else source.open()))
     except soundfile.LibsndfileError as error:
         if error.code == MALFORMED and source.read(0, 4) == b"caff":  # FFmpeg would read what is left of it
             raise cut_short(source, "its header does not fit its size") from None
-        file.seek(0)
-        yield from _ffmpeg(source, file)
+        yield from _ffmpeg(source, io.BytesIO(part.getvalue()) if isinstance(part, io.BytesIO) else None)
         return
-    with file, sound:
+    with sound:
         containers.check_declared(source, sound.frames, sound.extra_info)
         # soundfile seeks around every read of a seekable file, which restarts an MP3 decoder with a click.
         sound.seekable = lambda: False
@@ -144,13 +143,13 @@ def _libsndfile(source: Source, file: BinaryIO) -> Blocks:
             raise cut_short(source, f"it declares {sound.frames:,} samples and {done:,} can be decoded")
 
 
-def _ffmpeg(source: Source, file: BinaryIO) -> Blocks:
+def _ffmpeg(source: Source, part: BinaryIO | None = None) -> Blocks:
     import av
 
     options = {"format_whitelist": FFMPEG_FORMATS, "protocol_whitelist": "none", "ignore_length": "1"}
     try:
         with (
-            file,
+            part or source.open() as file,
             _ffmpeg_log() as log,
             av.open(file, "r", container_options=options, metadata_errors="ignore") as media,
         ):

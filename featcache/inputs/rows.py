@@ -52,9 +52,9 @@ def read_rows(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarra
         values, wrong = column_values(flat, block, selection)
         for at, reason in wrong.items():
             note(at // width, name, reason)
-        columns.append(values.reshape(len(items), width))
+        columns.append(values.reshape(len(items), width).T)
         names += [name] * width
-    values = np.concatenate(columns, axis=1)
+    values = np.concatenate(columns).T
 
     gaps = np.isnan(values).any(axis=1) if values.dtype.kind == "f" and np.isnan(values.min(initial=0)) else None
     if gaps is not None and selection.missing == "drop":

@@ -88,7 +88,7 @@ def read_parts(
             magic = file.read(4)
             file.seek(0)
             if magic == b"PAR1":
-                yield from _parquet(source.name, file)
+                yield from _parquet(source.name, file, size or BLOCK)
             elif magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
                 raise source.error("is a spreadsheet or a zip archive", "Save it as CSV")
             else:
@@ -100,11 +100,11 @@ def read_parts(
         raise source.error(f"is cut short or damaged ({error})") from None
 
 
-def _parquet(name: str, file: Any) -> Iterator[Block]:
+def _parquet(name: str, file: Any, size: int) -> Iterator[Block]:
     import pyarrow.parquet as pq
 
     parquet, done = pq.ParquetFile(file, pre_buffer=False), 0
-    for batch in parquet.iter_batches(max(256, (1 << 21) // max(parquet.metadata.num_columns, 8)), use_threads=False):
+    for batch in parquet.iter_batches(max(1024, size // 4 // parquet.metadata.num_columns), use_threads=False):
         yield typed_block(pa.Table.from_batches([batch]), name, done)
         done += len(batch)
 
@@ -114,7 +114,8 @@ def typed_block(table: pa.Table, name: str, before: int = 0) -> Block:
         field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
         for field in table.schema
     ]
-    return Block(table.cast(pa.schema(plain)), lambda row: f"{name}, row {before + row + 1}")
+    table = table if plain == list(table.schema) else table.cast(pa.schema(plain))
+    return Block(table, lambda row: f"{name}, row {before + row + 1}")
 
 
 def _chunks(source: Source, file: Any, encoding: str, size: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections import deque
 
 import numpy as np
 
-SMALLEST, LARGEST, KEPT = 1 << 18, 1 << 28, 6
+SMALLEST, LARGEST, KEPT = 1 << 18, 1 << 28, 8
 
 _free: deque[np.ndarray] = deque(maxlen=KEPT)  # its operations are atomic, so threads and finalisers need no lock
 
@@ -29,6 +29,6 @@ def _take(size: int) -> np.ndarray:
         while len(buffer := _free.pop()) < size:  # the latest to be freed may still be in the CPU's cache
             passed.append(buffer)
     except IndexError:
-        buffer, passed = np.empty(size + size // 4, np.uint8), sorted(passed, key=len)[1:]
+        buffer, passed = np.empty(1 << size.bit_length(), np.uint8), sorted(passed, key=len)[1:]
     _free.extendleft(passed)
     return buffer

@@ -8,7 +8,9 @@ import torch
 
 from featcache.errors import UsageError
 from featcache.reader import buffers
+from featcache.reader.batches import read_batches, too_long
 from featcache.reader.tree import Tree
+from featcache.reader.view import Part, Unread
 from featcache.store.scaler import per_field
 
 
@@ -32,6 +34,9 @@ class Collate:
         self.pad_to, self.pad_value = pad_to, pad_value
 
     def __call__(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        if isinstance(items, Unread) and items.pick and self.pad_value is None:
+            parts, sizes = [Part(items.view, slice(None), items.pick)], np.array([len(items.pick.rows)])
+            return read_batches(parts, sizes, per_field(self.pad_to, list(items.pick.spans)))[0][0]
         if not isinstance(items[0], Mapping):
             raise UsageError(f"Items must be dicts; found {type(items[0]).__name__}. Have `transform` return a dict.")
         keys = [key for key in items[0] if all(key in item for item in items)]
@@ -76,10 +81,3 @@ def _column(values: list[Any]) -> Any:
         return torch.stack(values)
     numeric = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
     return torch.from_numpy(np.array(values)) if numeric else values
-
-
-def too_long(item: object, field: str, length: int, width: int) -> UsageError:
-    return UsageError(
-        f'Item {item} has {length:,} frames of "{field}", more than pad_to={width:,}. Nothing is cut unasked: '
-        f'use `crop`, or leave such items out with where={{"{field}_length": slice(0, {width + 1})}}.'
-    )

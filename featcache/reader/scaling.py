@@ -6,8 +6,7 @@ import numpy as np
 
 from featcache.errors import UsageError, unknown
 from featcache.store.cache import Cache, Spans
-from featcache.store.moments import summarise
-from featcache.store.scaler import SCALES, Scaler
+from featcache.store.scaler import SCALES, Scaler, standardise
 
 TRAIN = "train"
 
@@ -91,8 +90,9 @@ class Scaling:
             return
         pieces = (out[at : at + length] for at, length in zip(targets.tolist(), spans.lengths.tolist()))
         if by is None:
+            scale = standardise if kind == "item" else self.scaler(field, None).apply
             for piece in pieces:
-                (Scaler(summarise(piece)) if kind == "item" else self.scaler(field, None)).apply(piece)
+                scale(piece)
             return
         if field not in self._groups:
             _, codes, scalers = self._fit_groups(by, field, None)

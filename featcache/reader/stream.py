@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from featcache.errors import UsageError
 from featcache.reader.dataset import FeatureDataset
 from featcache.reader.plan import Shuffle
 from featcache.reader.sampler import process_group, stated_ranks
-from featcache.reader.view import Draw, View
+from featcache.reader.view import Draw, View, item_bytes
 
 MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
 CHUNK_BYTES, CHUNK_ITEMS = 1 << 21, 256
@@ -86,10 +85,8 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
             indices = (share.start + share.step * (places if order is None else order[places])).tolist()
             if self.shuffle and self.dataset._crop:
                 indices = list(map(Draw.of, indices, random.integers(2**63, size=len(indices)).tolist()))
-            items = self.dataset.__getitems__(indices)
-            values = items[0].values() if isinstance(items[0], dict) else ()
-            size = sum(value.nbytes for value in values if isinstance(value, torch.Tensor))
-            done, step = done + step, min(max(CHUNK_BYTES // (size + 1), 1), 2 * step, CHUNK_ITEMS)
+            items = list(self.dataset.__getitems__(indices))
+            done, step = done + step, min(max(CHUNK_BYTES // (item_bytes(items[0]) + 1), 1), 2 * step, CHUNK_ITEMS)
             yield from items
 
     def _order(self, share: range, random: np.random.Generator) -> np.ndarray | Shuffle:

@@ -1,6 +1,7 @@
 """What the datasets share: a dataset says where its items lie, and one piece of code reads them."""
 
 import operator
+from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -94,7 +95,7 @@ class View(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         return self._fetch([index])[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         if type(self).__getitem__.__module__.startswith("featcache."):
             return self._fetch(indices)
         return [self[index] for index in indices]  # a subclass's own __getitem__ must not be bypassed
@@ -107,7 +108,7 @@ class View(Dataset[dict[str, Any]]):
             raise IndexError(f"Index {number} is outside a dataset of {len(self):,} items.")
         return number % len(self)
 
-    def _fetch(self, indices: Sequence[int]) -> list[Any]:
+    def _fetch(self, indices: Sequence[int]) -> Sequence[Any]:
         salts = None
         if self._crop and all(isinstance(index, Draw) for index in indices):
             salts = np.array([getattr(index, "salt", 0) for index in indices], np.uint64)
@@ -116,11 +117,11 @@ class View(Dataset[dict[str, Any]]):
         numbers = np.array(indices)
         if numbers.dtype != np.int64 or numbers.min() < 0 or numbers.max() >= len(self):
             numbers = np.array(list(map(self._checked, indices)))
-        return list(map(self._transformed, self._items(numbers, salts)))
+        pick = self._locate(numbers, salts)
+        return list(map(self._transformed, self._items(pick))) if self.transform else Unread(self, pick)
 
-    def _items(self, indices: np.ndarray, salts: np.ndarray | None) -> list[dict[str, Any]]:
+    def _items(self, pick: Pick) -> list[dict[str, Any]]:
         """Items before `transform`."""
-        pick = self._locate(indices, salts)
         values = {key: each if isinstance(each, list) else each.tolist() for key, each in self._values(pick).items()}
         pads = {}
         for key, (field, spans) in pick.spans.items():
@@ -163,10 +164,37 @@ class View(Dataset[dict[str, Any]]):
         return "; ".join([*parts, f"columns: {', '.join(self._columns.names)}"])
 
 
+class Unread(UserList[dict[str, Any]]):
+    """A list of items that is read on first use. `Collate` reads an unused one straight into its batch."""
+
+    def __init__(self, view: Any = (), pick: Pick | None = None) -> None:
+        self.view, self.pick = view, pick
+        if pick is None:  # UserList makes slices and copies this way
+            self.data = list(view)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "data" or not self.pick:
+            raise AttributeError(name)
+        self.data, self.pick = self.view._items(self.pick), None
+        return self.data
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self.data,)
+
+
 def with_pads(values: dict[str, Any], pads: dict[str, float]) -> Item:
     item = Item(values)
     item.pads = pads
     return item
+
+
+def item_bytes(item: Any) -> int:
+    return (
+        sum(value.nbytes for value in item.values() if isinstance(value, torch.Tensor)) if isinstance(item, dict) else 0
+    )
 
 
 class Part(NamedTuple):

@@ -2,7 +2,6 @@
 
 import os
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from featcache.errors import CacheError
 from featcache.store.cache import Cache
 from featcache.store.description import ShardEntry
 from featcache.store.shard import DATA_OFFSET, checksum, read_shard
+from featcache.threads import threads
 
 
 def damage(cache: Cache, thorough: bool) -> list[dict[str, str]]:
@@ -27,8 +27,8 @@ def damage(cache: Cache, thorough: bool) -> list[dict[str, str]]:
             entry = description.shards[number]
             return _size(cache.path, entry) or _content(cache.path, entry, [each[number] for each in places])
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-            problems = dict(zip(problems, threads.map(check, range(len(problems)))))
+        with threads() as pool:
+            problems = dict(zip(problems, pool.map(check, range(len(problems)))))
     return [{"file": file, "reason": reason} for file, reason in problems.items() if reason]
 
 

@@ -16,7 +16,7 @@ from featcache.store.files import ShardFiles
 from featcache.store.locks import lease
 from featcache.store.moments import HIGH, LOW, MEAN, SQUARES, merge, summarise
 
-SCAN_BYTES = 1 << 22
+SCAN_BYTES = 1 << 21
 
 
 class Spans(NamedTuple):

@@ -5,8 +5,10 @@ import os
 import sys
 import threading
 import time
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,15 +28,22 @@ def _most_open() -> int:
     return max(4, min(allowed // 6, 4096)) if allowed > 0 else 4096
 
 
+@dataclass(eq=False)
+class _Listing:
+    folder: Path
+    entries: list[ShardEntry]
+
+
 class _OpenShard:
     """Closes itself once dropped, so no thread can lose a descriptor that it is reading from."""
 
     descriptor = -1
 
-    def __init__(self, path: str, size: int, owner: object) -> None:
-        self.path, self.size, self.lock = path, size, threading.Lock()
+    def __init__(self, listing: "_Listing", number: int) -> None:
+        entry = listing.entries[number]
+        self.path, self.size, self.lock = f"{listing.folder}{os.sep}{entry.name}", entry.size, threading.Lock()
         try:
-            self.descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            self.descriptor = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         except FileNotFoundError:
             raise self.damage("is missing") from None
         self.check()
@@ -69,13 +78,9 @@ class ShardFiles:
     """The shards of one cache. Reads go through the kernel, so a cut file is an error instead of a crash."""
 
     def __init__(self, folder: Path, entries: list[ShardEntry]) -> None:
-        self._prefix, self._entries, self._owner = f"{folder}{os.sep}", entries, object()
+        self._shard = partial(_open, _Listing(folder, entries))
         self.data_offsets = np.array([entry.data_offset for entry in entries], dtype=np.int64)
-        self._cold = False
-
-    def _shard(self, number: int) -> _OpenShard:
-        entry = self._entries[number]
-        return _open(self._prefix + entry.name, entry.size, self._owner)
+        self._cold, self._small = False, np.min_scalar_type(len(entries))
 
     def read(self, number: int, position: int, into: memoryview) -> None:
         shard = self._shard(number)
@@ -93,10 +98,19 @@ class ShardFiles:
         if not out.size or not len(shards):
             return
         raw = out.reshape(-1).view(np.uint8)
-        order = np.argsort(shards, kind="stable")
+        order = np.argsort(shards.astype(self._small), kind="stable")  # a radix sort
         shards, positions, sizes, targets = shards[order], positions[order], sizes[order], targets[order]
+        joins = (shards[1:] == shards[:-1]) & (np.diff(positions) == sizes[:-1]) & (np.diff(targets) == sizes[:-1])
+        if np.count_nonzero(joins) > len(joins) * (0.9 if sizes[0] < 1024 else 0.5):  # read neighbours as one span
+            firsts = np.flatnonzero(np.append(True, ~joins))
+            shards, positions, targets, sizes = (
+                shards[firsts],
+                positions[firsts],
+                targets[firsts],
+                np.add.reduceat(sizes, firsts),
+            )
         edges = [0, *(np.flatnonzero(shards[1:] != shards[:-1]) + 1).tolist(), len(shards)]
-        groups = [(int(shards[low]), low, high) for low, high in zip(edges, edges[1:])]
+        groups = list(zip(shards[edges[:-1]].tolist(), edges, edges[1:]))
         if len(shards) >= 8 * len(groups) and 0 < sizes[0] <= SMALL_SPAN and (sizes == sizes[0]).all():
             for number, low, high in groups:
                 self._gather(number, positions[low:high], int(sizes[0]), raw, targets[low:high])
@@ -121,9 +135,10 @@ class ShardFiles:
                 shard = self._shard(number)
                 for position, size, _ in spans[low:high]:
                     os.posix_fadvise(shard.descriptor, position, size or 1, os.POSIX_FADV_WILLNEED)
+        preadv: Any = getattr(os, "preadv", None)
         for number, low, high in groups:
             shard = self._shard(number)
-            read, descriptor = getattr(os, "preadv", shard.seek_and_read), shard.descriptor
+            read, descriptor = preadv or shard.seek_and_read, shard.descriptor
             for position, size, target in spans[low:high]:
                 into = raw[target : target + size]
                 if read(descriptor, (into,), position) != size:

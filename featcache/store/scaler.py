@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from featcache.errors import unknown
-from featcache.store.moments import FOLDED_WIDTH
+from featcache.store.moments import FOLDED_WIDTH, summarise
 
 SCALES = ("standard", "minmax", "item")
+SHORT = 4096  # rows that float32 can sum one by one
 
 
 def per_field(option: Any, fields: Sequence[str]) -> dict[str, Any]:
@@ -69,6 +70,19 @@ class Scaler:
 
     def __repr__(self) -> str:
         return f"Scaler({self.kind}, {len(self.offset)} channels, fitted on {int(self.count.max()):,} rows)"
+
+
+def standardise(values: np.ndarray) -> None:
+    """Scale contiguous floats in place by their own mean and deviation."""
+    if values.ndim == 2 and 0 < len(values) <= SHORT:  # making a Scaler would take longer than the scaling
+        with np.errstate(all="ignore"):
+            centred = values - values[len(values) // 2]
+            centred -= np.einsum("ij->j", centred) / len(values)
+            spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(values))
+        if spread.max() < np.inf:  # else there is a NaN to leave out, or the squares overflowed
+            np.divide(centred, spread + (spread == 0), out=values)
+            return
+    Scaler(summarise(values)).apply(values)
 
 
 def _widened(values: Any) -> Any:

@@ -1,0 +1,66 @@
+"""Read items straight into padded batches."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from featcache.errors import UsageError
+from featcache.reader.view import Part, read
+
+
+def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -> tuple[list[dict[str, Any]], int]:
+    """Batches that lie one after another in one array per field, and their size in bytes."""
+
+    def merged(values: list[Any]) -> Any:
+        if len(parts) == 1:
+            return values[0]
+        order = np.argsort(np.concatenate([part.where for part in parts]))
+        if all(isinstance(each, np.ndarray) for each in values):
+            return np.concatenate(values)[order]
+        joined = [value for each in values for value in (each if isinstance(each, list) else each.tolist())]
+        return [joined[at] for at in order.tolist()]
+
+    def cut(values: Any) -> Any:
+        if isinstance(values, list):
+            return [values[start:stop] for start, stop in zip(edges, edges[1:])]
+        parts = (
+            values.reshape(len(sizes), -1) if even else (values[start:stop] for start, stop in zip(edges, edges[1:]))
+        )
+        return list(map(torch.from_numpy, parts))
+
+    edges = [0, *np.cumsum(sizes).tolist()]
+    even = (sizes == sizes[0]).all()
+    owns = [view._values(pick) for view, _, pick in parts]
+    columns = {key: merged([own[key] for own in owns]) for key in owns[0] if all(key in own for own in owns)}
+    batched, total = {"id": cut(columns["id"])}, 0
+    for key, (field, _) in parts[0].pick.spans.items():
+        lengths = merged([pick.spans[key][1].lengths for _, _, pick in parts])
+        widths = np.maximum.reduceat(lengths, edges[:-1])
+        if key in pad_to:
+            if widths.max() > pad_to[key]:
+                raise too_long(columns["id"][lengths.argmax()], key, widths.max(), pad_to[key])
+            widths[:] = pad_to[key]
+        ends = np.cumsum(room := np.repeat(widths, sizes))
+        out = read(parts, key, int(ends[-1]), ends - room)
+        if len(short := np.flatnonzero(lengths < room)):
+            pads = merged([view._pads(field, pick.rows) for view, _, pick in parts])[short].tolist()
+            for start, stop, pad in zip((ends - room + lengths)[short].tolist(), ends[short].tolist(), pads):
+                out[start:stop] = pad
+        if even and (widths == widths[0]).all():
+            arrays: Any = out.reshape(len(sizes), sizes[0], widths[0], *out.shape[1:])
+        else:
+            places = zip(np.cumsum(widths * sizes).tolist(), sizes.tolist(), widths.tolist())
+            arrays = (out[end - n * w : end].reshape(n, w, *out.shape[1:]) for end, n, w in places)
+        batched[key] = list(map(torch.from_numpy, arrays))
+        batched[f"{key}_length"] = cut(lengths)
+        total += out.nbytes
+    batched |= {key: cut(values) for key, values in columns.items() if key != "id"}
+    return [dict(zip(batched, values)) for values in zip(*batched.values())], total
+
+
+def too_long(item: object, field: str, length: int, width: int) -> UsageError:
+    return UsageError(
+        f'Item {item} has {length:,} frames of "{field}", more than pad_to={width:,}. Nothing is cut unasked: '
+        f'use `crop`, or leave such items out with where={{"{field}_length": slice(0, {width + 1})}}.'
+    )
