@@ -6,7 +6,7 @@ Each decoder yields `(rate, block)`, a block being `[frames, channels]` of float
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -67,9 +67,7 @@ def _choose(source: Source) -> Blocks:
         return _miniaudio(source, source.data[start:], flac_samples)
     containers.refuse_joined(source, start)
     if flac_samples is None and (start or head[:1] in (b"\xff", b"\0")):  # MPEG audio, or MP4
-        # By path, since the MP3 decoder reads a few bytes at a time, and each read from memory would call Python.
-        indexed = containers.mp3_is_indexed(source, start)
-        return _libsndfile(source, source.path) if indexed else _ffmpeg(source)
+        return _libsndfile(source) if containers.mp3_is_indexed(source, start) else _ffmpeg(source)
     return _ffmpeg(source) if flac_samples == 0 else _libsndfile(source)
 
 
@@ -118,17 +116,30 @@ def _miniaudio(source: Source, data: bytes, samples: int) -> Blocks:
     yield sound.sample_rate, np.frombuffer(sound.samples, np.float32).reshape(-1, sound.nchannels)
 
 
-def _libsndfile(source: Source, part: io.BytesIO | str | None = None) -> Blocks:
+class _Forgiving:
+    """A file for libsndfile, which seeks wherever a damaged header says and would print the exception."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.readinto, self.tell = file, file.readinto, file.tell
+
+    def seek(self, offset: int, whence: int = 0) -> None:
+        with suppress(ValueError, OSError, OverflowError):
+            self._file.seek(offset, whence)
+
+
+def _libsndfile(source: Source, part: io.BytesIO | None = None) -> Blocks:
     import soundfile
 
+    file = part or source.open()
     try:
-        sound = soundfile.SoundFile(part or (source.path if source.data is None else source.open()))
+        sound = soundfile.SoundFile(_Forgiving(file))
     except soundfile.LibsndfileError as error:
         if error.code == MALFORMED and source.read(0, 4) == b"caff":  # FFmpeg would read what is left of it
             raise cut_short(source, "its header does not fit its size") from None
-        yield from _ffmpeg(source, io.BytesIO(part.getvalue()) if isinstance(part, io.BytesIO) else None)
+        file.seek(0)
+        yield from _ffmpeg(source, file)
         return
-    with sound:
+    with file, sound:
         containers.check_declared(source, sound.frames, sound.extra_info)
         # soundfile seeks around every read of a seekable file, which restarts an MP3 decoder with a click.
         sound.seekable = lambda: False

@@ -4,7 +4,6 @@ import mmap
 import os
 import sys
 import threading
-import time
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -18,14 +17,21 @@ from featcache.store.description import ShardEntry
 SMALL_SPAN = 16384  # bytes below which a system call per span costs more than the copy
 
 
-def _most_open() -> int:
-    """How many shards stay open. Each takes up to two descriptors, and most are left to the user."""
-    if sys.platform == "win32":
-        return 256
+if sys.platform == "win32":
+    MOST_OPEN = 256
+
+    def _disk_reads() -> int:
+        return 0
+
+else:
     import resource
 
-    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max(4, min(allowed // 6, 4096)) if allowed > 0 else 4096
+    # How many shards stay open. Each takes up to two descriptors, and most are left to the user.
+    _allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    MOST_OPEN = max(4, min(_allowed // 6, 4096)) if _allowed > 0 else 4096
+
+    def _disk_reads() -> int:
+        return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_inblock
 
 
 @dataclass(eq=False)
@@ -71,7 +77,7 @@ class _OpenShard:
             close(self.descriptor)  # type: ignore[operator]
 
 
-_open = lru_cache(_most_open())(_OpenShard)
+_open = lru_cache(MOST_OPEN)(_OpenShard)
 
 
 class ShardFiles:
@@ -129,7 +135,7 @@ class ShardFiles:
     def _read_each(
         self, groups: list[tuple[int, int, int]], spans: list[tuple[int, int, int]], raw: memoryview
     ) -> None:
-        began = time.perf_counter()
+        before = _disk_reads()
         if self._cold and hasattr(os, "posix_fadvise"):  # let the disk fetch all the spans at once
             for number, low, high in groups:
                 shard = self._shard(number)
@@ -143,7 +149,7 @@ class ShardFiles:
                 into = raw[target : target + size]
                 if read(descriptor, (into,), position) != size:
                     self.read(number, position, into)
-        self._cold = time.perf_counter() - began > len(spans) * 10e-6 + len(raw) / 4e9
+        self._cold = _disk_reads() > before
 
     def __del__(self, forget: object = _open.cache_clear) -> None:
         forget()  # type: ignore[operator]
