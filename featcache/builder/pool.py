@@ -70,7 +70,7 @@ def in_process() -> Iterator[Pool]:
 
 
 @contextmanager
-def processes(workers: int, reads_tables: bool) -> Iterator[Pool]:
+def processes(workers: int, user_code: bool, reads_tables: bool) -> Iterator[Pool]:
     from joblib.externals.loky.process_executor import BrokenProcessPool
     from joblib.parallel import LokyBackend
 
@@ -78,7 +78,8 @@ def processes(workers: int, reads_tables: bool) -> Iterator[Pool]:
         def terminate(self) -> None:
             """joblib would keep the workers, with their models and their old copies of the user's modules."""
             if self._workers is not None:
-                self.abort_everything(ensure_ready=False)
+                self._workers.terminate(kill_workers=not user_code)  # user code may have files to flush
+                self._workers = None
 
         def _prepare_worker_env(self, n_jobs: int) -> dict[str, str]:
             # Stop glibc from returning each item's buffers to the system, only to fault them in again.
@@ -86,7 +87,11 @@ def processes(workers: int, reads_tables: bool) -> Iterator[Pool]:
             return {**super()._prepare_worker_env(n_jobs), **keep}
 
     def pool(calls: list[tuple[Any, ...]]) -> Iterator[Receipt | None]:
-        start = {"initializer": _start_worker, "initargs": (os.getpid(), reads_tables), "max_nbytes": None}
+        start = {
+            "initializer": _start_worker,
+            "initargs": (os.getpid(), reads_tables and not user_code),
+            "max_nbytes": None,
+        }
         with suppress(BrokenProcessPool):
             yield from through_joblib(Backend(inner_max_num_threads=1, nesting_level=0), workers, calls, **start)
 

@@ -44,7 +44,7 @@ def run_plan(
         files = [Path(job.path) for job in plan.jobs[:: len(plan.jobs) // 8 + 1] if job.path and job.stamp]
         chosen, workers = cluster(scheduler, [writer.scratch, *files]), 0
     else:
-        chosen = pool.in_process() if workers == 1 else pool.processes(workers, tables and not user_code)
+        chosen = pool.in_process() if workers == 1 else pool.processes(workers, user_code, tables)
     for recipe in plan.recipes.values():
         recipe.warm_up()
 

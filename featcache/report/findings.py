@@ -28,8 +28,11 @@ def findings(cache: Cache) -> list[Finding]:
     found = [*_duplicates(cache), *_classes(cache), *_sources(cache)]
     for name in cache.description.fields:
         found += [*_audio(cache, name), *_constant_channels(cache, name), *_outliers(cache, name)]
-    found = list({(each["message"], *each["ids"]): each for each in found}.values())  # fields share their audio
-    return [each for each in found if each["count"]]
+    distinct: dict[tuple[Any, ...], Finding] = {}  # fields from one source would each say the same
+    for each in found:
+        about_items = each["kind"] not in ("constant channel", "missing class")
+        distinct.setdefault((each["kind"] if about_items else each["message"], each["count"], *each["ids"]), each)
+    return [each for each in distinct.values() if each["count"]]
 
 
 def _finding(cache: Cache, kind: str, rows: np.ndarray, message: str) -> Finding:

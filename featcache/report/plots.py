@@ -45,7 +45,7 @@ def draw(subject: Cache | Path, row: int | None, path: Path) -> None:
 
 def _short(text: object, most: int = 44) -> str:
     text = printable(str(text)).replace("\n", " ")
-    return text if len(text) <= most else f"…{text[1 - most :]}"
+    return text if len(text) <= most else f"{text[: (most - 1) // 2]}…{text[-(most // 2) :]}"
 
 
 def _figure(title: str, rows: int, columns: int) -> tuple[Figure, Any]:
@@ -65,7 +65,7 @@ def _overview(cache: Cache) -> Figure:
     rows = np.unique(np.linspace(0, description.items - 1, SAMPLES).astype(int)).tolist()
     for line, (name, _) in zip(axes[1:], fields):
         for axis, row in zip(line, rows):
-            _field(axis, cache, name, row, f"{_short(name, 14)}: {_short(cache.column('id')[row].as_py(), 34)}")
+            _field(axis, cache, name, row, f"{_short(name, 14)}: {_short(cache.column('id')[row].as_py(), 28)}")
         for axis in line[len(rows) :]:
             axis.set_visible(False)
     return figure
@@ -172,7 +172,15 @@ def _values(axis: Any, values: np.ndarray, about: Field, title: str) -> None:
             values = Scaler(summarise(values)).transform(values)
         extent = (0, len(values) * step, -0.5, values.shape[1] - 0.5)
         low = np.nanpercentile(values, 2)
-        axis.imshow(values.T, origin="lower", aspect="auto", extent=extent, cmap="magma", vmin=low)
+        axis.imshow(
+            values.T,
+            origin="lower",
+            aspect="auto",
+            extent=extent,
+            cmap="magma",
+            interpolation="nearest" if len(values) < 1000 else "auto",
+            vmin=low,
+        )
         axis.set_ylabel("channel, standardised" if kind in ("series", "rows", "mfcc") else "channel")
         return
     group = len(values) // 4000 + 1  # a long line is drawn through the extremes of each group of rows

@@ -41,10 +41,10 @@ def _overview(summary: dict[str, Any]) -> Iterator[str]:
     elif summary["splits"]:
         yield _line("Splits", some((f"{name} {n:,}" for name, n in summary["splits"].items()), 12))
     for label, counts in summary.get("classes", {}).items():
-        sizes = f"{min(counts.values()):,} to {max(counts.values()):,} items each"
-        yield _line(
-            "Classes", f"{label}: {len(counts):,} of {sizes}: " + some((f"{k} ({n:,})" for k, n in counts.items()), 12)
-        )
+        low, high = min(counts.values()), max(counts.values())
+        sizes = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+        listed = some((name if low == high else f"{name} ({n:,})" for name, n in counts.items()), 12)
+        yield _line("Classes", f"{label}: {len(counts):,} classes of {sizes} items: {listed}")
     if padding := summary.get("padding"):
         costs = f"{padding['random']:.1%} at random, {padding['grouped']:.1%} grouped by length"
         yield _line("Padding", f"in batches of {padding['batch_size']}: {costs}")
@@ -62,7 +62,9 @@ def _field(name: str, field: dict[str, Any]) -> Iterator[str]:
     settings = {
         key: value for key, value in field["recipe"].items() if key not in UNSHOWN and value not in (None, [], {})
     }
-    shown = (f"{key}={some(value, 8) if isinstance(value, list) else value}" for key, value in settings.items())
+    shown = (
+        f"{key}=[{some(value, 8)}]" if isinstance(value, list) else f"{key}={value}" for key, value in settings.items()
+    )
     yield _line("  recipe", " ".join(shown))
     lengths = field["lengths"]
     bars = "".join(BARS[-(-n * 8 // max(lengths["histogram"]))] for n in lengths["histogram"])
