@@ -20,7 +20,7 @@ from featcache.features.base import Recipe
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1 << 20, 16, 200_000
 Names = str | tuple[str, ...]
 # Settings that the build fills in. They appear in `cache.json`, and are not for configs.
-INTERNAL = ("pins", "base", "found", "grouped")
+INTERNAL = ("pins", "literal", "base", "found", "grouped")
 
 
 class Model(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

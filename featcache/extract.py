@@ -1,5 +1,6 @@
 """Features at inference, by the same code that the workers ran."""
 
+import ast
 import os
 import threading
 import warnings
@@ -14,8 +15,8 @@ from msgspec.structs import replace
 from featcache.config import parse_recipe
 from featcache.errors import DataError, UsageError
 from featcache.features.base import Compute, Input, Recipe
-from featcache.features.custom import Python
-from featcache.inputs.audio import Recording
+from featcache.features.custom import Adapter, Python
+from featcache.inputs.audio import Recording, Segment
 from featcache.inputs.decode import MAX_CHANNELS, MAX_RATE, MIN_RATE
 from featcache.inputs.files import Source
 from featcache.store.description import load_description
@@ -26,7 +27,8 @@ class Extractor:
     """Gives a new input's fields as training saw them: same recipe, dtype rounding and scaler.
 
     Needs only `cache.json`. `scale` and `pad_to` are as in `FeatureDataset` and `Loader`. A `python` field's
-    function is never imported because a cache names it: pass it as `functions={"field": function}`.
+    function is never imported because a cache names it: pass it as `functions={"field": function}`. A field's
+    `args` need passing, in the same way, only if they held arrays or other objects.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Extractor:
         *,
         fields: str | Iterable[str] | None = None,
         pad_to: int | Mapping[str, int] | None = None,
+        args: Mapping[str, dict[str, Any]] | None = None,
     ) -> None:
         self._description = description = load_description(cache)
         self.classes = description.classes
@@ -48,7 +51,7 @@ class Extractor:
             for name, kind in self._scale.items()
             if description.fields[name].served.kind == "f"
         }
-        self._functions = per_field(functions, self.fields)
+        self._functions, self._args = per_field(functions, self.fields), per_field(args, self.fields)
         self._local = threading.local()
 
     def scaler(self, field: str | None = None, kind: str | None = None) -> Scaler:
@@ -84,7 +87,7 @@ class Extractor:
         import torch
 
         about = self._description.fields[name]
-        item.facts = {}
+        item.facts, item.segment = {}, _fixed_segment(self._recipes[name])
         values = np.concatenate(list(self._computer(name)(item)))
         if values.shape[1:] != about.shape:
             raise DataError(
@@ -116,6 +119,14 @@ class Extractor:
                     f'Pass it as functions={{"{name}": ...}}, or leave the field out with `fields`.'
                 )
             current = replace(recipe, function=self._functions[name], depends=())
+        if isinstance(current, Python | Adapter):
+            if name not in self._args and current.literal is None:
+                raise UsageError(
+                    f'The `args` of field "{name}" held objects that JSON cannot. Pass them as args={{"{name}": ...}}.'
+                )
+            current = replace(
+                current, args=self._args[name] if name in self._args else ast.literal_eval(current.literal or "")
+            )
         current = current.resolved(Path.cwd())
         then, now = getattr(recipe, "pins", {}), getattr(current, "pins", {})
         if changed := [key for key in now if then.get(key, now[key]) != now[key]]:
@@ -130,6 +141,14 @@ class Extractor:
 
     def __repr__(self) -> str:
         return f"Extractor({', '.join(f'{name}: {recipe.kind}' for name, recipe in self._recipes.items())})"
+
+
+def _fixed_segment(recipe: Recipe) -> Segment | None:
+    """Times given as numbers are part of the recipe. Times from columns belonged to the training items."""
+    times = start, end, duration = [getattr(recipe, key, None) for key in ("start", "end", "duration")]
+    if times == [None] * 3 or any(isinstance(time, str) for time in times):
+        return None
+    return start or 0, end if duration is None else (start or 0) + duration
 
 
 def _recording(given: Any, rate: int) -> Recording:

@@ -267,3 +267,43 @@ def test_a_streamed_recording_has_the_whole_files_values(kind, monkeypatch):
     }.items():
         monkeypatch.setattr(f"featcache.{target}", value)
     np.testing.assert_allclose(one(path, "streamed", kind=kind), whole, atol=1e-3 if kind == "mfcc" else 0)
+
+
+@pytest.mark.parametrize("form", ["OGG", "opus", "flac in ogg"])
+def test_one_flipped_bit_in_any_ogg_page_is_named(form):
+    content = WHOLE[form](sound(3, 48000))
+    for at in range(40, len(content), len(content) // 25):
+        with pytest.raises(DataError, match="file.bin"):
+            seconds_of(content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :])
+
+
+def test_other_ways_to_lose_a_part_are_named():
+    mp3, flac, webm, sun = (WHOLE[form](sound(3, 48000)) for form in ("piped mp3", "piped flac", "piped webm", "AU"))
+    frames = len(mp3) // 192 // 2 * 192 + mp3.index(b"\xff\xfb")
+    for content in (
+        mp3[:frames].ljust(len(mp3), b"\0"),
+        flac[: len(flac) // 2] + bytes(512) + flac[len(flac) // 2 + 512 :],
+        webm[: len(webm) // 3] + webm[len(webm) // 2 :],
+        sun[:8] + (4000).to_bytes(4) + sun[12:],
+        *(WHOLE[form](sound(1, 48000)) * 2 for form in ("piped wav", "NIST", "W64")),
+    ):
+        with pytest.raises(DataError, match="file.bin"):
+            seconds_of(content)
+
+
+def test_odd_but_healthy_files_are_read():
+    tag = b"ID3\3\0\0\0\0\0\x10" + bytes(16)
+    for content in (
+        encoded(sound(2, 48000), "wav", "libmp3lame"),
+        *(tag + WHOLE[f](sound(2, 48000)) for f in ("WAV", "OGG", "ulaw")),
+    ):
+        assert seconds_of(content) == pytest.approx(2, abs=0.06)
+
+
+def test_chunks_of_awkward_recordings():
+    write("a.wav", sound(2, 11025)[:16538], 11025)
+    write("b.wav", sound(3))
+    config = {"items": {"files": "a.wav", "chunk": 0.5}, "fields": {"x": "waveform"}}
+    assert build(config).items == 3
+    with pytest.raises(BuildError, match="last 1.50 and 3.00 s"):
+        build(config, set={"fields.y": {"kind": "waveform", "source": "b.wav"}})

@@ -349,3 +349,45 @@ def test_an_emptied_source_folder_leaves_the_cache_alone():
         with pytest.raises((UsageError, BuildError), match="mounted|missing"):
             build(config, skip_bad=True)
     assert files_of("cache") == before
+
+
+@pytest.mark.parametrize("by", [None, "speaker"])
+def test_items_that_come_back_return_to_their_split(by):
+    config = CONFIG | {"split": {"by": by, "fractions": {"train": 0.5, "test": 0.5}}}
+    make_clips("clips", 80)
+    build(config)
+    first = splits()
+    for step in ("[1-2]", "[3-4]"):
+        for path in Path("clips").glob(f"*_s{step}_*"):
+            path.unlink()
+        build(config)
+    stamps = stamps_of("cache")
+    assert build(config).items == 40 and stamps_of("cache") == stamps
+    make_clips("clips", 85)
+    build(config)
+    assert splits().items() >= first.items()
+
+
+def test_chunks_keep_their_split_as_recordings_are_added():
+    config = {
+        "items": {"files": "clips/*_s{0,1}_*.{wav,flac}", "chunk": 0.1},
+        "fields": {"x": "waveform"},
+        "split": CONFIG["split"],
+    }
+    make_clips("clips", 2)
+    build(config)
+    first = splits()
+    make_clips("clips", 6)
+    build(config)
+    assert splits().items() > first.items()
+
+
+def test_train_and_test_folders_are_splits():
+    for n, name in enumerate(("train/dog", "train/cat", "Test/dog")):
+        write(f"in/{name}/a.wav", sound(seed=n))
+    build("in")
+    assert [(item["split"], item["label"]) for item in FeatureDataset("cache")] == [
+        ("test", 1),
+        ("train", 0),
+        ("train", 1),
+    ]

@@ -282,3 +282,54 @@ def test_a_cache_never_runs_code():
     )
     with pytest.warns(UserWarning, match="its code changed"):
         Extractor("cache", functions={"x": lambda x, rate: x[:4]})(sound(), 16000)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "import torch; n = torch.nn.Linear(1, 1, bias=False); n.weight.data.fill_(2)\n"
+        "t = torch.jit.script(n)\ng = lambda: t(torch.ones(1)).item()",
+        "import functools\nclass D:\n def __init__(s, f): functools.update_wrapper(s, f); s.k = 2\n"
+        " def __call__(s): return s.k\ng = D(len)",
+        "import functools\nh = functools.singledispatch(lambda x: 0); h.register(int, lambda x: 2)\ng = lambda: h(1)",
+        "g = lambda: g.k\ng.k = 2",
+        "import types; m = types.MappingProxyType({1: 2})\ng = lambda: m[1]",
+        "import numpy; u = numpy.frompyfunc(lambda x: 2, 1, 1)\ng = lambda: u(1)",
+        "k = 2\ng = lambda: globals()['k']",
+        "import functools\ndef h(k): return k\ng = functools.update_wrapper(functools.partial(h, k=2), h)",
+    ],
+    ids=range(8),
+)
+def test_no_edit_hides_from_the_fingerprint(setup):
+    path = write("a.wav", sound())
+    for value in "23":
+        write("mine.py", setup.replace("2", value) + "\ndef f(x, rate):\n    return [g()]\n")
+        assert one(path, kind="python", function="mine.py:f").tolist() == [int(value)]
+    assert (
+        build({"items": {"files": "a.wav"}, "fields": {"x": {"kind": "python", "function": "mine.py:f"}}}).computed == 0
+    )
+
+
+def test_an_edited_module_that_was_not_reloaded_is_warned_of(monkeypatch):
+    monkeypatch.syspath_prepend(write("live_helper.py", "def f(x, rate):\n    return x[:2]\n").parent.absolute())
+    function = __import__("live_helper").f
+    one(write("a.wav", sound()), kind="python", function=function)
+    edit("live_helper.py", "2", "30")
+    with pytest.warns(UserWarning, match="live_helper.py was edited"):
+        one("a.wav", kind="python", function=function)
+
+
+def test_the_extractor_keeps_args_and_fixed_segments():
+    path = write("a.wav", sound(2))
+    for field in (
+        {"kind": "logmel", "start": 0.5, "duration": 1},
+        {"kind": "librosa", "name": "chroma_stft", "args": {"norm": np.inf, "tuning": 0.0, "window": ("kaiser", 8)}},
+    ):
+        values = one(path, **field)
+        np.testing.assert_allclose(Extractor("cache")(path)["x"], values, atol=1e-5)
+    args = {"window_fn": torch.hamming_window}
+    values = one(path, kind="torchaudio", name="Spectrogram", args=args)
+    np.testing.assert_allclose(Extractor("cache", args={"x": args})(path)["x"], values, rtol=1e-5)
+    with pytest.raises(UsageError, match="Pass them as args="):
+        Extractor("cache")(path)

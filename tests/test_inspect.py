@@ -144,3 +144,22 @@ def test_a_lone_shard_and_foreign_files(speech):
         done = cli("inspect", name, "--verify")
         assert done.exit_code == 1 and "featcache" in done.stderr and not Path("sprung").exists()
     assert cli("inspect", "nowhere").exit_code == 2
+
+
+def test_pairs_are_told_apart_and_a_shared_clip_leaks():
+    for n in range(3):
+        write(f"{n}.wav", sound(seed=n))
+    write("t.csv", "a,b,split\n0,1,train\n0,2,val\n")
+    build(
+        {
+            "items": {"table": "t.csv"},
+            "fields": {name: {"kind": "logmel", "source": f"{{{name[0]}}}.wav"} for name in ("aa", "bb")},
+        }
+    )
+    assert [each["message"] for each in inspect("cache")["warnings"]] == [
+        '2 items share the source of "aa" with an item in another split'
+    ]
+    assert cli("inspect", "cache", "--export", "t.csv").exit_code == 2 and Path("t.csv").read_text().startswith("a,b")
+    manifest = next(Path("cache").glob("manifest-*"))
+    manifest.write_bytes(manifest.read_bytes().replace(b"0.wav", b"9.wav"))
+    assert f"{manifest.name} is damaged" in cli("inspect", "cache", "--verify").stderr

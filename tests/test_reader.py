@@ -71,7 +71,7 @@ def test_selection(speech):
         ({"where": {"take": "x"}}, "cannot compare"),
         ({"where": [0, 1]}, "boolean mask"),
         ({"scale": "standart"}, 'Did you mean "standard"'),
-        ({"crop": 0}, "positive"),
+        ({"crop": 0}, "`crop` is 0"),
     ],
 )
 def test_mistakes_are_named(speech, options, message):
@@ -423,3 +423,46 @@ def test_many_windows_cost_no_memory():
     assert len(loader.dataset) > 10**8 and next(iter(loader))["x"].shape == (32, 96, 1) and loader.state_dict()
     assert tracemalloc.get_traced_memory()[1] < 5e6
     tracemalloc.stop()
+
+
+def test_a_subclass_keeps_random_crops_inside_a_subset(speech):
+    loader = Loader(Subset(Doubled(speech, crop=5), range(60)), 60)
+    first, second = ({name: mel.sum().item() for name, mel in zip(b["id"], b["mel"])} for b in (*loader, *loader))
+    assert sum(first[name] != second[name] for name in first) > 50
+
+
+def test_drop_last_drops_other_items_each_epoch(speech):
+    dataset = FeatureDataset(speech, fields="mel")
+    streams = [StreamDataset(dataset, rank=rank, world_size=7, drop_last=True) for rank in range(7)]
+    loaders = [Loader(dataset, 1, rank=rank, world_size=7, drop_last=True) for rank in range(7)]
+    for epochs in (
+        [[item["id"] for s in streams for item in s] for _ in range(6)],
+        [sum(map(ids, loaders), []) for _ in range(6)],
+    ):
+        assert {len(set(epoch)) for epoch in epochs} == {56} and len(set(sum(epochs, []))) == 60
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda d: Loader(d, "4"), "`batch_size` is '4'"),
+        (lambda d: Loader(d, 4, seed=None), "`seed` is None"),
+        (lambda d: Loader(d, 4, weights={"label": {0: 1}, "speaker": {"s0": 0}}), "names one column"),
+        (lambda d: Loader(d, 4, weights=["label"]), "a column's name"),
+        (lambda d: Loader(d, 4, pad_to=300).load_state_dict(Loader(d, 4).state_dict()), "`pad_to` has changed"),
+        (lambda d: Loader(WindowDataset(d, 5) + WindowDataset(d, 5, horizon=2), 4), "different fields"),
+        (lambda d: WindowDataset(Doubled(d._cache.path), 5), "`transform`"),
+        (lambda d: d.scaler().inverse_transform(torch.zeros(4, 1)), "scaler.channel"),
+        (lambda d: list(DataLoader(d, sampler=LengthSampler(d, 4))), "`batch_sampler`"),
+        (lambda d: list(DataLoader(d, 4, collate_fn=Collate)), "parentheses"),
+    ],
+    ids=range(10),
+)
+def test_slips_are_named(speech, slip, message):
+    with pytest.raises(UsageError, match=message):
+        slip(FeatureDataset(speech))
+
+
+def test_the_scaler_of_one_channel(speech):
+    scaler, values = FeatureDataset(speech).scaler(), torch.randn(5, 16)
+    assert scaler.channel(3).inverse_transform(values[:, 3]).equal(scaler.inverse_transform(values)[:, 3])

@@ -388,3 +388,87 @@ def test_long_format(kind):
     ]
     with pytest.raises(UsageError, match='"time" changes within a group'):
         table(items, {"x": kind}, labels="time")
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "expected"),
+    [
+        ("1.5\n2.5\nNA\n4.5\n", {"missing": "ffill"}, [[1.5], [2.5], [2.5], [4.5]]),
+        ("0,1,2,label\n1.5,2.5,3.5,a\n", {}, [[1.5, 2.5, 3.5]]),
+        ("time,400,410\n00:01,5,6\n", {}, [[5, 6]]),
+        (",0\n0,1.5\n1,2.5\n", {}, [[1.5], [2.5]]),
+        (",,x\n0,0,1.5\n0,1,2.5\n", {}, [[1.5], [2.5]]),
+        ("0,1.5\n1,2.5\n", {}, [[0, 1.5], [1, 2.5]]),
+        ("date x y\n2024-01-01 1.5 2\n", {}, [[1.5, 2]]),
+        ("time_s,step,x\n3,30,1\n2,20,2\n1,10,1\n", {}, [[1], [2], [1]]),
+        ("x\n1\n-999.00\n", {"missing_values": [-999], "missing": 0}, [[1], [0]]),
+        ("k,x\nlow,1\nhigh,5\naverage,9\n", {}, [[1], [5], [9]]),
+        ('{"x": 1.5}\n{"x": NaN}\n{"x": "n/a"}\n', {"missing": 0}, [[1.5], [0], [0]]),
+        ("x,y\n1,\n3,\n", {"missing": "drop"}, "no rows without"),
+        ('x,y\n1,900\n3,"1,050"\n', {"missing": "drop"}, "two ways"),
+        ("1.5,ERR\n2.5,3\n3.5,4\n", {}, 'line 1.*"ERR"'),
+        ("country,2019,2020\nDE,15,16\n", {}, "header or data"),
+        ("0\n1.5\n2.5\n", {}, "header or data"),
+        ("date,x\n2024-01-01,1\n2024-01-02,3\nErgebnis,4\nStDev,1.4\n", {}, "line 4.*totals"),
+        ("k,x\na,1\nb,3\nAll,4\n", {}, "line 4.*totals"),
+        ("x,y\n1,1\u00a0200\n2,3\u00a0400\n", {}, 'column "y"'),
+        ("x,y\n1,5 kg\n2,6 kg\n", {}, 'column "y"'),
+        ('"x,y"\n"1,2"\n"3,4"\n', {}, "one quoted cell"),
+        ("x;y\n1.5;1,234\n2.5;12,345\n", {}, "two ways"),
+    ],
+    ids=range(22),
+)
+def test_awkward_series(text, settings, expected):
+    if isinstance(expected, str):
+        with pytest.raises(FeatcacheError, match=f"a.csv.*{expected}"):
+            series(text, **settings)
+    else:
+        assert series(text, **settings).tolist() == expected
+
+
+def test_names_of_labels_times_and_indices():
+    names = "label1 targets classlabel CLASSID timestamp1 time1 timems timestep tstamp UTC"
+    names += " uptime clock minutes PacketCounter seq No. # ...1"
+    frame = pd.DataFrame(dict.fromkeys([*names.split(), "x", "target_temp", "s"], [1.0, 2, 3]), index=[5, 2, 9])
+    frame.to_parquet("a.parquet")
+    assert one("a.parquet", kind="series").shape == (3, 3)
+    assert table({"table": "a.parquet"}, {"v": "rows"})[0]["v"] == [[1, 1, 1]]
+
+
+def test_one_label_however_it_is_spelt():
+    for name, label in {"a": "1", "b": "1.0", "c": "10.0", "d": "2"}.items():
+        write(f"in/{name}.csv", f"x,label\n1,{label}\n2,{label} \n")
+    build("in")
+    assert FeatureDataset("cache").classes == {"label": ["1", "2", "10"]}
+
+
+def test_dropped_rows_leave_every_field_of_a_group_or_file():
+    write("t.csv", "s,ts,v,state\na,0,1,x\na,1,,y\na,2,3,y\n")
+    fields = {
+        "v": {"kind": "series", "missing": "drop"},
+        "y": {"kind": "series", "columns": "state", "classes": ["x", "y"], "missing": "drop"},
+    }
+    for items in ({"table": "t.csv", "group_by": "s"}, {"files": "t.csv"}):
+        assert [[item["v"], item["y"]] for item in table(items, fields)] == [[[[1], [3]], [0, 1]]]
+
+
+def test_awkward_item_tables():
+    write("a.csv", "id;v;Split\na;1,5;Train\n")
+    write("b.csv", "id,v,split\nb,1.234,train\n")
+    assert table({"table": ["a.csv", "b.csv"]}, {"x": {"kind": "rows", "dtype": "float64"}}) == [
+        {"id": "a", "x": [[1.5]], "split": "train"},
+        {"id": "b", "x": [[1.234]], "split": "train"},
+    ]
+    frame = pd.DataFrame({"id": ["a", "b"], "mixed": [1, "x"], "v": [np.eye(2), np.ones((1, 2))]}).set_index(
+        "id", drop=False
+    )
+    assert table({"table": frame}, {"v": {"kind": "rows", "columns": "v"}})[1] == {
+        "id": "b",
+        "v": [[1, 1]],
+        "mixed": "x",
+    }
+    with pytest.raises(FeatcacheError, match="header or data.*`names`"):
+        table(
+            {"table": str(write("m.csv", "a|It is a sentence.\nb|So is this.\n"))},
+            {"n": {"kind": "python", "function": count, "input": "row"}},
+        )

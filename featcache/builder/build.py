@@ -11,7 +11,7 @@ import numpy as np
 
 from featcache import config as configs
 from featcache.builder import splits
-from featcache.builder.commit import Writer, open_for_writing, serialise
+from featcache.builder.commit import Writer, arrow_bytes, open_for_writing, serialise
 from featcache.builder.estimate import estimate
 from featcache.builder.folder import folder_config
 from featcache.builder.listing import Listing, list_items
@@ -21,7 +21,7 @@ from featcache.builder.place import Placed, place, place_rows
 from featcache.builder.plan import Plan
 from featcache.builder.prune import prunable_bytes
 from featcache.builder.run import run_plan
-from featcache.builder.stock import Last, Stock, last_commit, remembered_sources
+from featcache.builder.stock import ABSENT, Last, Stock, last_commit, remembered_sources
 from featcache.errors import BuildError, UsageError, count, say, size_text, some, time_text
 from featcache.inputs.files import find
 from featcache.store.cache import Cache
@@ -72,11 +72,15 @@ def build(
         placed = _place(plan, old, new, writer)
         rows = _settle(plan, placed, last, skip_bad, report)
 
-        manifest, description = assemble(listing, placed, rows, report.failed, last)
+        manifest, description, absent = assemble(listing, placed, rows, report.failed, last)
         content = serialise(manifest, description)
         add_statistics(cache, manifest, description, last)
         if not writer.put(SOURCES, encode_sources(plan.sources())) and (stock.rechecked or new):
             os.utime(cache / SOURCES)  # its time says when the shards were last known to be whole
+        if absent is not None and (len(absent) or last.absent is not None):
+            writer.put(ABSENT, arrow_bytes(absent.combine_chunks()))
+        elif last.description and last.description.config["split"] != description.config["split"]:
+            (cache / ABSENT).unlink(missing_ok=True)
         flushed = stock.committed.keys() | {shard.name for shard in new}
         writer.commit(content, description, [entry.name for entry in description.shards if entry.name not in flushed])
         committed = Cache(cache, description, manifest)
@@ -106,7 +110,9 @@ def _list(input: Any, settings: Any, last: Last, tell: Callable[[str], None]) ->
     config = listing.config
     if is_folder:
         fields = ", ".join(f"{name} ({recipe.kind})" for name, recipe in config.fields.items())
-        labels = "each file's folder" if config.items.pattern == "{label}/*" else some(configs.listed(config.labels))
+        labels = (
+            "each file's folder" if "{label}/" in (config.items.pattern or "") else some(configs.listed(config.labels))
+        )
         tell(f"No config: found {count(len(listing.ids), 'file')}. Fields: {fields}. Label: {labels or 'none'}.")
     for note in notes:
         tell(note)

@@ -13,7 +13,7 @@ from featcache.features.tabular import FileTableRecipe, Found, TableRecipe
 from featcache.inputs.channels import choose
 from featcache.inputs.files import Source
 from featcache.inputs.layout import Dialect
-from featcache.inputs.series import CARRIED
+from featcache.inputs.series import CARRIED, constants_of
 from featcache.inputs.tables import Block, read_blocks
 
 SAMPLED_FILES = 7
@@ -70,7 +70,19 @@ def pick_columns(
             "Name the columns under `columns`, or set `delimiter` or `header` if the file was misread."
         )
     notes.append(f"{field}: channels {some(columns, 24)}." + (f" Left out: {left_out}." if left_out else ""))
+    for name in _constant_in_each(blocks, columns):
+        notes.append(f'Warning: channel "{name}" is constant in each file. If it is a label, list it under `labels`.')
     return columns
+
+
+def _constant_in_each(blocks: dict[str, Block], columns: Sequence[str]) -> list[str]:
+    """Channels that have one value in each file, but not the same in all."""
+    found = []
+    for name in columns[:CARRIED] if len(blocks) > 1 else ():
+        holders = [(block, own) for block in blocks.values() if len(block.table) > 1 and (own := block.find(name))]
+        values = {constants_of(block, [own]).get(own) for block, own in holders}
+        found += [name] * (None not in values and len(values) > 1)
+    return found
 
 
 def settle_series(

@@ -45,11 +45,11 @@ class Writer:
         flush(self.cache)
         return True
 
-    def commit(self, manifest: pa.Buffer, description: Description, new_shards: list[str]) -> None:
+    def commit(self, manifest: memoryview, description: Description, new_shards: list[str]) -> None:
         for name in new_shards:
             flush(self.cache / "shards" / name)
         flush(self.cache / "shards")
-        self.put(description.manifest, memoryview(manifest))
+        self.put(description.manifest, manifest)
         self.put(NAME, msgspec.json.format(msgspec.json.encode(description), indent=1) + b"\n")
 
 
@@ -71,19 +71,24 @@ def open_for_writing(cache: Path) -> Iterator[Writer]:
         ) from None
 
 
-def serialise(manifest: pa.Table, description: Description) -> pa.Buffer:
-    """The manifest's bytes. Sets its name in `description`."""
-    # With its shards named in it, `prune` can tell what a reader of an older manifest still needs.
-    manifest = manifest.replace_schema_metadata({"shards": " ".join(entry.name for entry in description.shards)})
-
+def arrow_bytes(table: pa.Table) -> memoryview:
     def write(sink: Any) -> Any:
-        with pa.ipc.new_file(sink, manifest.schema) as writer:
-            writer.write_table(manifest)
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table)
         return sink
 
     content = pa.allocate_buffer(write(pa.MockOutputStream()).size())
     write(pa.FixedSizeBufferWriter(content))
-    description.manifest = f"manifest-{xxhash.xxh3_128_hexdigest(memoryview(content))}.arrow"
+    return memoryview(content)
+
+
+def serialise(manifest: pa.Table, description: Description) -> memoryview:
+    """The manifest's bytes. Sets its name in `description`."""
+    # With its shards named in it, `prune` can tell what a reader of an older manifest still needs.
+    content = arrow_bytes(
+        manifest.replace_schema_metadata({"shards": " ".join(each.name for each in description.shards)})
+    )
+    description.manifest = f"manifest-{xxhash.xxh3_128_hexdigest(content)}.arrow"
     return content
 
 

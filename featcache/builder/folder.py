@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from featcache.builder.columns import sample_blocks
+from featcache.builder.splits import TRAIN, USUAL
 from featcache.errors import UsageError
 from featcache.inputs import decode, tables
 from featcache.inputs.channels import LABELS
 from featcache.inputs.layout import Dialect
+from featcache.inputs.series import constants_of
 
 
 def folder_config(folder: Path, find: Callable[[str], list[str]]) -> dict[str, Any]:
@@ -21,12 +23,20 @@ def folder_config(folder: Path, find: Callable[[str], list[str]]) -> dict[str, A
         )
     files = find(globs[kind])
     config: dict[str, Any] = {"items": {"files": globs[kind]}, "fields": {"features": {"kind": kind}}}
-    if len({file.rpartition("/")[0] for file in files} - {""}) > 1:
-        config["items"]["pattern"] = "{label}/*"
+    folders = {tuple(file.split("/")[:-1]) for file in files} - {()}
+    tops, depths, pattern = {folder[0].lower() for folder in folders}, set(map(len, folders)), "*"
+    if (
+        len(tops) > 1 and TRAIN in tops and tops <= set(USUAL) and depths in ({1}, {2})
+    ):  # train/ and test/ are no classes
+        pattern = "{split}/*" if depths == {1} else "{split}/{label}/*"
+    elif len(folders) > 1:
+        pattern = "{label}/*"
+    config["items"] |= {"pattern": pattern} if pattern != "*" else {}
+    if "{label}" in pattern:
         config["labels"] = ["label"]
     elif kind == "series" and (blocks := list(sample_blocks(folder, files, Dialect()).values())):
         for label in LABELS:  # a label inside each file
-            constant = [len(block.table[name].unique()) == 1 for block in blocks if (name := block.find(label))]
+            constant = [bool(constants_of(block, [name])) for block in blocks if (name := block.find(label))]
             if 2 * sum(constant) > len(blocks):
                 config["labels"] = [label]
                 break

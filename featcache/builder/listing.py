@@ -21,6 +21,7 @@ from featcache.inputs.audio import Segment
 from featcache.inputs.files import fixed_folder
 from featcache.inputs.layout import Dialect
 from featcache.inputs.numbers import numbers
+from featcache.inputs.series import without_gaps
 from featcache.inputs.tables import Block, find_column
 
 INTERNAL_SUFFIXES = (
@@ -94,11 +95,13 @@ def list_items(
     textual = set(block.names if block.is_text else from_pattern)
     consumed = _row_columns(recipes, "rows")
     block = _respell(
-        block, [*needed, *consumed, *_row_columns(recipes, "row")], [*wanted, "id"], settings.files is None
+        block, [*needed, *consumed, *_row_columns(recipes, "row")], [*wanted, "id", "split"], settings.files is None
     )
     if settings.group_by:
         whole_rows = any(recipe.reads == "row" and not recipe.columns for recipe in recipes.values())
         consumed += _row_columns(recipes, "row")
+        dropping = {name: r for name, r in recipes.items() if r.reads == "rows" and r.missing == "drop"}
+        block = without_gaps(block, _row_columns(dropping, "rows"))  # from every field, so that they stay aligned
         block, varying = items.group(block, listed(settings.group_by), consumed, keep_varying=whole_rows)
         for name in (name for name in (*needed, *wanted) if name in varying):
             raise UsageError(f'Column "{name}" changes within a group of `group_by`, but must have one value per item.')
@@ -107,6 +110,9 @@ def list_items(
     if "split" in block.names and not config.split and "split" not in consumed:
         config = msgspec.structs.replace(config, split=Split(column="split"))
         notes.append('The column "split" gives the splits.')
+
+    if config.split and config.split.time and any(getattr(r, "missing", "") == "interpolate" for r in recipes.values()):
+        notes.append("Warning: `missing: interpolate` fills gaps from later rows, even across a split. ffill does not.")
 
     textual = {name for name in block.names if block.is_text or name in textual or find_column(name, list(textual))}
     kept = {*needed, *wanted} - {name for name in block.names if pa.types.is_nested(block.table[name].type)}

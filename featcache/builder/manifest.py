@@ -1,21 +1,24 @@
 """Put the items, their columns and their places together into a manifest and its description."""
 
+import functools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from featcache.builder import splits
 from featcache.builder.listing import Listing, item_columns
 from featcache.builder.place import Placed
 from featcache.builder.stock import Last
-from featcache.config import listed
+from featcache.config import Split, listed
 from featcache.errors import UsageError
 from featcache.inputs import items
 from featcache.store.cache import Cache, time_bounds
 from featcache.store.description import Description, Failure, Field, ShardEntry
+from featcache.store.mix import mix
 from featcache.store.shard import DATA_OFFSET, FORMAT, Shard
 from featcache.threads import threads
 
@@ -31,6 +34,10 @@ def add_item_columns(listing: Listing, placed: dict[str, Placed]) -> None:
             found = [value or fact.get("constants", {}).get(name.casefold()) for value, fact in zip(found, facts)]
         block = replace(block, table=block.table.append_column(name, pa.array(found, items.TEXT)))
         listing.textual.add(name)
+    for name in item_columns(listing.config):  # one program writes 1 where another writes 1.0
+        if name in listing.textual and items.is_text(block.table[name].type):
+            whole = pc.replace_substring_regex(block.table[name], r"^(-?[0-9]+)[.,]0+$", r"\1")
+            block = replace(block, table=items.with_column(block.table, name, whole))
     listing.block = block
     for name in item_columns(listing.config):
         cause = "is missing, or changes within the file" if name in listing.inside else "is empty"
@@ -43,8 +50,8 @@ def add_item_columns(listing: Listing, placed: dict[str, Placed]) -> None:
 
 def assemble(
     listing: Listing, placed: dict[str, Placed], rows: np.ndarray, skipped: list[Failure], last: Last
-) -> tuple[pa.Table, Description]:
-    """The manifest of the items in `rows`, and a description that still lacks the statistics."""
+) -> tuple[pa.Table, Description, pa.Table | None]:
+    """The manifest of the items in `rows`, a description that still lacks the statistics, and the absent items."""
     config, everything = listing.config, len(rows) == len(listing.ids)
     split, plain = config.split, config.plain()
 
@@ -55,21 +62,20 @@ def assemble(
         listing = replace(listing, block=listing.block.take(rows), origins=_take(listing.origins, rows))
     names = [name for name in listing.block.names if name not in listing.consumed and name not in ("id", "split")]
     columns = {"id": kept(listing.ids), **{name: _plain(listing.typed(name)) for name in names}}
-    lead = next((each for name, each in placed.items() if name in listing.sources), next(iter(placed.values())))
-    hidden = {"_content": kept(lead.content)}
+    hidden = {"_content": kept(_content(listing, placed))}
 
     classes = {}
     for name in listed(config.labels):
-        earlier = last.description.classes.get(name, []) if last.description else []
-        classes[name], hidden[f"_{name}_class"] = splits.classes_of(items.as_text(listing.block.table[name]), earlier)
-    counts = {}
+        known = last.description.classes.get(name, []) if last.description else []
+        classes[name], hidden[f"_{name}_class"] = splits.classes_of(items.as_text(listing.block.table[name]), known)
+    counts, absent = {}, None
     if split and not split.time:
         raw = {name: listing.block.table[name] for name in listed(split.column)}
         table = pa.table({**columns, **raw, "_content": hidden["_content"]})
-        unchanged = last.description and last.description.config.get("split") == plain["split"]
         strata = hidden[f"_{next(iter(classes))}_class"] if classes else None
-        groups = splits.groups_of(split, table, listing.origins)
-        columns["split"] = dealt = splits.assign(split, table, groups, strata, last.manifest if unchanged else None)
+        groups, earlier = splits.groups_of(split, table, listing.origins), _dealt_before(split, plain["split"], last)
+        columns["split"] = dealt = splits.assign(split, table, groups, strata, earlier)
+        absent = splits.absent(table, earlier)
         counts = dict(zip(dealt.dictionary.to_pylist(), np.bincount(dealt.indices.to_numpy()).tolist()))
     served = list(columns)
 
@@ -103,7 +109,27 @@ def assemble(
     description = Description(FORMAT, len(rows), plain, fields, served, classes, counts, time, skipped, "", shards)  # type: ignore[arg-type]
     if time:
         _count_time_split(description, columns)
-    return pa.table(columns | hidden).combine_chunks(), description
+    return pa.table(columns | hidden).combine_chunks(), description, absent
+
+
+def _dealt_before(split: Split, settings: dict[str, Any], last: Last) -> pa.Table | None:
+    """Every item that earlier builds dealt by these settings."""
+    if (
+        not split.fractions
+        or last.manifest is None
+        or not last.description
+        or last.description.config["split"] != settings
+    ):
+        return None
+    rows = splits.dealt_rows(split, last.manifest)
+    return rows if last.absent is None or last.absent.schema != rows.schema else pa.concat_tables([rows, last.absent])
+
+
+def _content(listing: Listing, placed: dict[str, Placed]) -> np.ndarray:
+    """64 bits for each item: of its source files, or with none, of its table rows."""
+    own = [each.content for name, each in placed.items() if name in listing.sources or not listing.sources]
+    distinct = [array for at, array in enumerate(own) if not any(np.array_equal(array, other) for other in own[:at])]
+    return functools.reduce(lambda total, array: mix(total) + array, distinct)
 
 
 def _take(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

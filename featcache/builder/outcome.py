@@ -35,7 +35,7 @@ class Report(msgspec.Struct):
         return f"Report(cache={self.cache!r}, {counts})"
 
 
-def failure_text(failed: list[Failure], most: int = 200) -> str:
+def failure_text(failed: list[Failure], most: int = 1000) -> str:
     """Each reason once: the items of one bad recording, say, share theirs."""
     reasons = list(dict.fromkeys(failure.reason for failure in failed))
     lines = ["  " + reason.replace("\n", "\n    ") for reason in reasons[:most]]

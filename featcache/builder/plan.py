@@ -16,7 +16,7 @@ import xxhash
 from featcache.builder.listing import Listing, segment_id
 from featcache.builder.work import Job, Receipt, Want, key_of
 from featcache.errors import DataError, UsageError
-from featcache.inputs.audio import Recording
+from featcache.inputs.audio import OVERRUN, Recording
 from featcache.inputs.files import Source, stamp
 from featcache.inputs.items import TEXT
 from featcache.store.shard import Shard
@@ -27,6 +27,7 @@ from featcache.threads import threads
 COST_PER_BYTE = {"wav": 1, "aif": 1, "iff": 1, "sph": 1, "lac": 5, "csv": 3, "tsv": 3, "uet": 3}  # by a name's end
 COST_COMPRESSED, COST_PER_WANT = 40, 150_000
 SMALLEST_TASK, LARGEST_TASK, TASKS = 32e6, 256e6, 256
+SLIVER = 0.001  # seconds left over that join the last chunk
 
 
 class Plan:
@@ -74,13 +75,22 @@ class Plan:
         audio = [name for name, recipe in self.recipes.items() if recipe.reads == "audio"]
         if not audio or listing.segments:
             raise UsageError("`items.chunk` cuts whole recordings: it needs an audio field, and no `start` or `end`.")
-        first = self.job_of[audio[0]]
-        examine([self.jobs[number] for number in set(first) - {-1} if self.jobs[number].seconds is None], measure=True)
-        totals = np.array([self.jobs[number].seconds or 0 if number >= 0 else 0 for number in first])
-        counts = np.maximum(np.ceil(totals / seconds - 1e-9), 1).astype(np.int64)
+        numbers = {number for name in audio for number in self.job_of[name]} - {-1}
+        examine([self.jobs[number] for number in numbers if self.jobs[number].seconds is None], measure=True)
+        lasts = np.array([*(job.seconds or 0 for job in self.jobs), 0])[[self.job_of[name] for name in audio]]
+        totals = lasts.min(axis=0)
+        listing.fail(
+            np.flatnonzero((lasts.max(axis=0) - totals > OVERRUN) & (totals > 0)),
+            lambda row: (
+                f"{listing.ids[row]}: its recordings last {totals[row]:.2f} and {lasts[:, row].max():.2f} s, "
+                "so they cannot be cut into the same chunks. Trim the longer one."
+            ),
+        )
+        counts = np.maximum(np.ceil((totals - SLIVER) / seconds), 1).astype(np.int64)
         rows = np.repeat(np.arange(len(counts)), counts)
         steps = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-        starts, ends = (steps * seconds).round(9), np.minimum((steps + 1) * seconds, totals[rows]).round(9)
+        starts = (steps * seconds).round(9)
+        ends = np.where(steps + 1 < counts[rows], (steps + 1) * seconds, totals[rows]).round(9)
         segments = list(zip(starts.tolist(), ends.tolist()))
         block = listing.block.take(rows)
         table = block.table.append_column("chunk_start", pa.array(starts)).append_column("chunk_end", pa.array(ends))

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from featcache.builder.work import Job, Receipt, Workshop, marker_path, run_task
 from featcache.errors import DataError
+from featcache.features.base import Recipe
 
 MAX_IDLE_ROUNDS = 3  # pool restarts that neither finish a task nor find a culprit
 MAX_CULPRITS_IN_A_ROW = 20
@@ -59,10 +60,11 @@ def _job_in_hand(scratch: Path, task: str) -> int | None:
 
 
 @contextmanager
-def in_process() -> Iterator[Pool]:
+def in_process(scratch: Path, recipes: dict[str, Recipe]) -> Iterator[Pool]:
     from threadpoolctl import threadpool_limits
 
     try:
+        Workshop.of(scratch, recipes)
         with threadpool_limits(1):  # as in a worker, so that the results are the same bytes
             yield lambda calls: (run_task(*call) for call in calls)
     finally:
@@ -75,6 +77,8 @@ def processes(workers: int, user_code: bool, reads_tables: bool) -> Iterator[Poo
     from joblib.parallel import LokyBackend
 
     class Backend(LokyBackend):
+        _workers: Any = None
+
         def terminate(self) -> None:
             """joblib would keep the workers, with their models and their old copies of the user's modules."""
             if self._workers is not None:

@@ -12,6 +12,7 @@ from featcache.builder import pool
 from featcache.builder.commit import Writer, flush
 from featcache.builder.plan import Plan, cost
 from featcache.builder.shipping import pack
+from featcache.features.base import Recipe
 from featcache.store.shard import Shard
 
 # The cost below which starting workers takes longer than they save; a stated `-j` is followed much further down.
@@ -31,11 +32,12 @@ def run_plan(
     tasks = plan.tasks()
     if not tasks:
         return [], 0
-    _lay_out(plan, writer.scratch)
     costs = {task: sum(cost(plan.jobs[number]) for number in numbers) for task, numbers in tasks.items()}
     user_code = any(recipe.runs_user_code for recipe in plan.recipes.values())
     tiny = not user_code and (len(tasks) == 1 or sum(costs.values()) < (TINY_WHEN_ASKED if jobs else TINY))
     workers = 1 if tiny else min(jobs or usable_cores(), max(len(tasks), 2))
+    recipes = {plan.fingerprints[name]: recipe for name, recipe in plan.recipes.items()}
+    _lay_out(plan, recipes if scheduler or workers > 1 else None, writer.scratch)
     tables = any(recipe.reads == "series" for recipe in plan.recipes.values())
     chosen: AbstractContextManager[pool.Pool]
     if scheduler:
@@ -44,7 +46,9 @@ def run_plan(
         files = [Path(job.path) for job in plan.jobs[:: len(plan.jobs) // 8 + 1] if job.path and job.stamp]
         chosen, workers = cluster(scheduler, [writer.scratch, *files]), 0
     else:
-        chosen = pool.in_process() if workers == 1 else pool.processes(workers, user_code, tables)
+        chosen = (
+            pool.in_process(writer.scratch, recipes) if workers == 1 else pool.processes(workers, user_code, tables)
+        )
     for recipe in plan.recipes.values():
         recipe.warm_up()
 
@@ -67,10 +71,10 @@ def run_plan(
     return sorted(shards, key=lambda shard: shard.name), workers
 
 
-def _lay_out(plan: Plan, scratch: Path) -> None:
+def _lay_out(plan: Plan, recipes: dict[str, Recipe] | None, scratch: Path) -> None:
     """Leave the recipes and the stored keys where all workers can read them, so that tasks stay small."""
-    recipes = {plan.fingerprints[name]: recipe for name, recipe in plan.recipes.items()}
-    (scratch / "recipes.pickle").write_bytes(pack(recipes))
+    if recipes:
+        (scratch / "recipes.pickle").write_bytes(pack(recipes))
     for fingerprint, keys in plan.stored.items():
         if keys:
             np.save(scratch / f"{fingerprint}.npy", np.sort(np.frombuffer("".join(keys).encode(), "S32")))

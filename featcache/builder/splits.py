@@ -12,6 +12,7 @@ from featcache.errors import UsageError, count, some
 from featcache.inputs.items import TEXT, as_text, join
 
 TRAIN = "train"
+USUAL = (TRAIN, "val", "valid", "validation", "dev", "test")
 
 
 def classes_of(labels: pa.Array, earlier: list[str]) -> tuple[list[str], np.ndarray]:
@@ -33,12 +34,14 @@ def groups_of(split: Split, table: pa.Table, origins: np.ndarray | None) -> np.n
 def assign(
     split: Split, table: pa.Table, groups: np.ndarray | None, strata: np.ndarray | None, earlier: pa.Table | None
 ) -> pa.DictionaryArray:
-    """Each item's split. `table` has `id`, `_content` and the columns; `earlier` is the last manifest."""
+    """Each item's split. `table` has `id`, `_content` and the columns; `earlier` is from `dealt_rows`."""
     fractions = split.fractions or {}
     names, codes, dealt = list(fractions), np.zeros(len(table), np.int32), np.arange(len(table))
     if split.column:
         given = as_text(table[split.column]).dictionary_encode()
-        found = [name.lower() if name.lower() in (TRAIN, *fractions) else name for name in given.dictionary.to_pylist()]
+        found = [
+            name.lower() if name.lower() in (*USUAL, *fractions) else name for name in given.dictionary.to_pylist()
+        ]
         if fractions and TRAIN not in found:
             raise UsageError(
                 f'`split.fractions` divide the "train" set, but column "{split.column}" has {some(found)}.'
@@ -55,8 +58,26 @@ def assign(
         before = _earlier_splits(split, table, earlier, list(fractions))[dealt]
         own = np.arange(len(dealt)) if groups is None else np.unique(groups[dealt], return_inverse=True)[1]
         strata = strata[dealt] if strata is not None and groups is None else None
-        codes[dealt] = _deal(split, own, before, strata)[own]
+        chosen = _deal(split, own, before, strata)[own]
+        codes[dealt] = chosen if split.by else np.where(before >= 0, before, chosen)
     return pa.DictionaryArray.from_arrays(codes, pa.array(names, TEXT))
+
+
+def absent(table: pa.Table, earlier: pa.Table | None) -> pa.Table | None:
+    """The rows of `earlier` whose items are gone. Kept, so that one which comes back returns to its split."""
+    if earlier is None or table["id"].equals(earlier["id"]):
+        return None
+    gone = (
+        pc.is_in(earlier["id"], table["id"].combine_chunks()),
+        pc.is_in(earlier["_content"], table["_content"].combine_chunks()),
+    )
+    return earlier.filter(pc.invert(pc.or_(*gone)))
+
+
+def dealt_rows(split: Split, manifest: pa.Table) -> pa.Table:
+    """What it takes to recognise items and know their splits."""
+    texts = {key: as_text(manifest[key]) for key in ("id", "split", *listed(split.by))}
+    return pa.table({**texts, "_content": manifest["_content"]})
 
 
 def check_enough(split: Split, groups: int) -> None:
@@ -107,9 +128,7 @@ def _earlier_splits(split: Split, table: pa.Table, earlier: pa.Table | None, nam
     if earlier is None:
         return np.full(len(table), -1)
     splits = pc.fill_null(pc.index_in(as_text(earlier["split"]), pa.array(names, TEXT)), -1).to_numpy()
-    if all(
-        table[key].equals(earlier[key]) for key in ("id", "_content", *listed(split.by)) if key in earlier.schema.names
-    ):
+    if not split.by and all(table[key].equals(earlier[key]) for key in ("id", "_content")):
         return splits
 
     def rows(now: Any, then: Any) -> np.ndarray:
@@ -118,7 +137,7 @@ def _earlier_splits(split: Split, table: pa.Table, earlier: pa.Table | None, nam
     by_id, by_content = (rows(table[key], earlier[key].combine_chunks()) for key in ("id", "_content"))
     same = (by_id >= 0) & (earlier["_content"].to_numpy()[by_id] == table["_content"].to_numpy())
     found = np.where(same | (by_content < 0), by_id, by_content)
-    if split.by and set(listed(split.by)) <= set(earlier.schema.names):
+    if split.by:
         by_group = rows(_group_names(split, table), _group_names(split, earlier))
         found = np.where(by_group >= 0, by_group, found)
     return np.where(found >= 0, splits[found], -1)

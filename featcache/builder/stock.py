@@ -15,10 +15,13 @@ from featcache.store.locks import LOCK
 from featcache.store.shard import NewerFormatError, Shard, checksum, read_shard
 from featcache.store.sources import SOURCES, Seen, load_sources
 
+ABSENT = "absent.arrow"
+
 
 class Last(NamedTuple):
     description: Description | None = None
     manifest: pa.Table | None = None
+    absent: pa.Table | None = None  # the splits of items that earlier commits had
 
 
 def last_commit(cache: Path) -> Last:
@@ -40,8 +43,14 @@ def last_commit(cache: Path) -> Last:
             ) from None
     with suppress(OSError, CacheError):
         if description and description.manifest == f"manifest-{checksum(cache / description.manifest)}.arrow":
-            return Last(description, open_manifest(cache / description.manifest, leased=False))
+            return Last(description, open_manifest(cache / description.manifest, leased=False), _absent(cache))
     return Last(description)
+
+
+def _absent(cache: Path) -> pa.Table | None:
+    with suppress(OSError, pa.ArrowException):
+        return pa.ipc.open_file((cache / ABSENT).read_bytes()).read_all()
+    return None
 
 
 def remembered_sources(cache: Path) -> dict[str, Seen]:

@@ -14,7 +14,7 @@ from featcache.errors import DataError, UsageError
 from featcache.inputs import items
 from featcache.inputs.files import Source
 from featcache.inputs.layout import Dialect
-from featcache.inputs.tables import Block, read_blocks, typed_block
+from featcache.inputs.tables import Block, as_column, read_blocks, typed_block
 
 Find = Callable[[str], list[str]]
 
@@ -37,6 +37,8 @@ def read_items(
         else:
             own = [typed_block(_arrow(table), name)]
             floats = numeric(own[0], name) if floats is None else floats
+        if own and blocks and not any(map(blocks[0].find, own[0].names)):
+            raise DataError(f"{name} shares no column with the first table. Give it the same header.")
         columns, misfits = items.match(settings.pattern, pa.array([name])) if settings.pattern else ({}, np.zeros(0))
         if len(misfits):
             raise UsageError(
@@ -48,7 +50,7 @@ def read_items(
     if not sum(len(block.table) for block in blocks):
         raise DataError(f"{name} has no rows. If its only line is data, set `items.names`.")
     block = items.concatenate(blocks)
-    table = block.table.select([name for name in block.names if name not in ("Unnamed: 0", "__index_level_0__")])
+    table = block.table.select([name for name in block.names if not name.startswith(("Unnamed: ", "__index_level_"))])
     if block.is_text:
         trimmed = [pc.utf8_trim_whitespace(cells) if items.is_text(cells.type) else cells for cells in table.columns]
         table = pa.table(trimmed, table.column_names)
@@ -95,7 +97,8 @@ def _tables(settings: Items, base: Path, find: Find) -> list[Any]:
 def _arrow(frame: Any) -> pa.Table:
     try:
         if hasattr(frame, "reset_index"):  # pandas; an index counts only if it has a name
-            return pa.Table.from_pandas(frame.reset_index(drop=not any(frame.index.names)), preserve_index=False)
+            index = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
+            return pa.table({str(name): as_column(cells) for name, cells in (*index.items(), *frame.items())})
         return pa.table(frame)
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise UsageError(f"`items.table` must be a path, a list of paths or a DataFrame ({error}).") from None

@@ -51,16 +51,16 @@ class Workshop:
 
     _local = threading.local()
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, recipes: dict[str, Recipe] | None) -> None:
         self.scratch = scratch
-        self.recipes: dict[str, Recipe] = unpack((scratch / "recipes.pickle").read_bytes())
+        self.recipes = recipes or unpack((scratch / "recipes.pickle").read_bytes())
         self._known = {path.stem: np.load(path, mmap_mode="r").view(np.ndarray) for path in scratch.glob("*.npy")}
         self._computers: dict[str, Compute] = {}
 
     @classmethod
-    def of(cls, scratch: Path) -> "Workshop":
+    def of(cls, scratch: Path, recipes: dict[str, Recipe] | None = None) -> "Workshop":
         if getattr(getattr(cls._local, "workshop", None), "scratch", None) != scratch:
-            cls._local.workshop = cls(scratch)
+            cls._local.workshop = cls(scratch, recipes)
         return cls._local.workshop
 
     @classmethod

@@ -86,7 +86,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def settings(self) -> dict[str, Any]:
         """The recipe as plain data, as `cache.json` has it."""
-        return msgspec.json.decode(msgspec.json.encode(self))
+        return msgspec.json.decode(msgspec.json.encode(self, enc_hook=lambda value: f"<{type(value).__name__}>"))
 
     def essentials(self) -> dict[str, Any]:
         """The settings that decide the stored values."""

@@ -1,16 +1,17 @@
 """The kinds that call other people's code: `python`, and the thin adapters `librosa` and `torchaudio`."""
 
+import ast
 import functools
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import msgspec
 import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
@@ -69,6 +70,18 @@ def _checked(recipe: Recipe, function: Callable[..., Any], item: Input, *argumen
     return recipe.cast(values, item.name)
 
 
+def _pinned(args: dict[str, Any]) -> str:
+    return Fingerprint(sorted(args.items())).digest
+
+
+def _literal(args: dict[str, Any]) -> str | None:
+    """JSON would turn tuples into lists, integer keys into text and infinity into null."""
+    text = re.sub(r"(?<=[ \[(-])inf(?=[,\])}])", "1e999", repr(args))
+    with suppress(ValueError, SyntaxError, TypeError):
+        return text if _pinned(ast.literal_eval(text)) == _pinned(args) else None
+    return None
+
+
 class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
     """Any function or class, on audio, a series or a table row."""
 
@@ -83,10 +96,11 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
     end: Time = None
     duration: Time = None
     pins: dict[str, str] = {}  # set by the build: hashes of the code and data, and versions of the libraries
+    literal: str | None = None  # set by the build: `args` as Python source, where that loses nothing
     base: str | None = None  # set by the build, for its workers only
 
     runs_user_code = True
-    incidental = (*FileTableRecipe.incidental, "function", "args", "depends", "rate")
+    incidental = (*FileTableRecipe.incidental, "function", "args", "literal", "depends", "rate")
 
     @property
     def reads(self) -> str:
@@ -98,8 +112,9 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
 
     def settings(self) -> dict[str, Any]:
         name = getattr(self.function, "__qualname__", type(self.function).__qualname__)
-        plain = replace(self, function=self.function if isinstance(self.function, str) else name, base=None)
-        return msgspec.json.decode(msgspec.json.encode(plain, enc_hook=lambda value: f"<{type(value).__name__}>"))
+        return Recipe.settings(
+            replace(self, function=self.function if isinstance(self.function, str) else name, base=None)
+        )
 
     def loaded(self) -> Any:
         with usercode.importing():
@@ -118,7 +133,7 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
         function = recipe.loaded()
         inputs = () if isinstance(function, type) else (None,) * (2 if self.input == "audio" else 1)
         try:
-            inspect.signature(function).bind(*inputs, **self.args)
+            inspect.signature(function, follow_wrapped=False).bind(*inputs, **self.args)
         except TypeError as error:
             call = {"audio": "samples, sample_rate", "series": "array", "row": "row"}[self.input]
             form = (
@@ -129,10 +144,10 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
             pass
         with usercode.importing():
             code = Fingerprint(function)
-        pins = {"code": code.digest, "args": Fingerprint(sorted(self.args.items())).digest, **code.versions()}
+        pins = {"code": code.digest, "args": _pinned(self.args), **code.versions()}
         for number, path in enumerate([self.depends] if isinstance(self.depends, str) else self.depends, 1):
             pins[f"depends {number}"] = Fingerprint(_digests(base / path)).digest
-        return replace(recipe, pins=pins)
+        return replace(recipe, pins=pins, literal=_literal(self.args))
 
     def computer(self) -> Compute:
         function = self.loaded()
@@ -176,9 +191,10 @@ class Adapter(AudioRecipe, frozen=True, kw_only=True):
     args: dict[str, Any] = {}
     rate: Annotated[float, Meta(gt=0)] | None = None
     pins: dict[str, str] = {}
+    literal: str | None = None
 
     runs_user_code = True
-    incidental = (*AudioRecipe.incidental, "rate")
+    incidental = (*AudioRecipe.incidental, "args", "literal", "rate")
     libraries: ClassVar[tuple[str, ...]]
 
     @property
@@ -203,8 +219,13 @@ class Adapter(AudioRecipe, frozen=True, kw_only=True):
 
     def resolved(self, base: Path) -> Self:
         _, hop = _set_up(self.name, self.bound)
-        pins = {name: usercode.version(name) or "" for name in self.libraries}
-        return replace(self, pins=pins, rate=self.rate or (self.sample_rate / hop if hop else None))
+        pins = {name: usercode.version(name) or "" for name in self.libraries} | {"args": _pinned(self.args)}
+        return replace(
+            self,
+            pins=pins,
+            literal=_literal(self.args),
+            rate=self.rate or (float(self.sample_rate / hop) if hop else None),
+        )
 
     def computer(self) -> Compute:
         function, _ = _set_up(self.name, self.bound)

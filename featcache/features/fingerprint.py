@@ -1,11 +1,12 @@
 """Fingerprint everything that decides what a user's function returns."""
 
+import copyreg
 import dis
 import functools
 import importlib.util
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MappingView
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ from featcache.features import usercode
 from featcache.features.usercode import FROM_FILE, file_of, is_local, source_of
 
 _BOOKKEEPING = ("__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl")
+_DYNAMIC = {"globals", "eval", "exec", "environ", "getenv", "import_module", "__import__"}
 
 
 class Fingerprint:
@@ -30,7 +32,10 @@ class Fingerprint:
         self._hash = xxhash.xxh3_128()
         self._seen: dict[int, tuple[int, Any]] = {}
         self._home = getattr(function, "__module__", None)
+        self._blind = False  # whether it reaches something that cannot be followed
         self._add(function)
+        if self._blind:  # then any edit of its file counts
+            self._note(source_of(sys.modules.get(self._home or "")))
         self.digest = self._hash.hexdigest()
 
     def _note(self, *parts: object) -> None:
@@ -51,9 +56,10 @@ class Fingerprint:
 
     def _add_object(self, value: Any) -> None:
         torch = sys.modules.get("torch")
-        if type(value) in (list, dict):
-            self._add((type(value).__name__, *(value.items() if isinstance(value, dict) else value)))
+        if type(value) in (list, dict) or isinstance(value, types.MappingProxyType | MappingView):
+            self._add((type(value).__name__, *(value.items() if isinstance(value, Mapping) else value)))
         elif isinstance(value, types.ModuleType):
+            self._note(value.__name__)
             if self._is_users(value.__name__, value):
                 self._add(tuple(item for item in vars(value).items() if not item[0].startswith("__")))
         elif isinstance(value, types.FunctionType):
@@ -70,10 +76,14 @@ class Fingerprint:
             self._add((str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()))
         elif isinstance(value, property | functools.cached_property):
             self._add(value.fget if isinstance(value, property) else value.func)
-        elif callable(value) and "__wrapped__" in dir(value) or isinstance(value, classmethod):
+        elif torch and isinstance(value, torch.jit.ScriptModule):
+            self._add((getattr(value, "code", ""), dict(value.state_dict())))
+        elif isinstance(value, classmethod | staticmethod | functools._lru_cache_wrapper):
             self._add(value.__wrapped__)
         else:
-            self._add((type(value), _state(value)))
+            state = _state(value)
+            self._blind |= state is None
+            self._add((type(value), state))
 
     def _add_function(self, function: types.FunctionType) -> None:
         cells = []
@@ -81,11 +91,13 @@ class Fingerprint:
             with suppress(ValueError):  # not yet assigned
                 cells.append(cell.cell_contents)
         if self._is_users(function.__globals__.get("__name__", "__main__")):
-            self._add((function.__defaults__, function.__kwdefaults__, *cells))
+            self._add((function.__defaults__, function.__kwdefaults__, vars(function), *cells))
             self._add_code(function.__code__, function.__globals__, function.__doc__)
         else:  # a library's function, or its decorator around the user's
             self._note(function.__module__, function.__qualname__)
-            self._add(tuple(cell for cell in cells if isinstance(cell, types.FunctionType)))
+            self._add(
+                (*(cell for cell in cells if isinstance(cell, types.FunctionType)), vars(function).get("registry"))
+            )
 
     def _add_code(self, code: types.CodeType, scope: dict[str, Any], docstring: str | None) -> None:
         self._note(code.co_code, code.co_names, code.co_varnames, code.co_argcount, code.co_exceptiontable)
@@ -94,6 +106,10 @@ class Fingerprint:
                 self._add_code(constant, scope, None)
             elif at or constant != docstring:
                 self._add(constant)
+        self._blind |= not _DYNAMIC.isdisjoint(code.co_names)
+        for constant in code.co_consts if {"import_module", "__import__"} & {*code.co_names} else ():
+            if isinstance(constant, str) and constant.replace(".", "_").isidentifier():
+                self._add_import(constant, scope, ("*",), 0)
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         for at, step in enumerate(steps):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in scope and step.argval[:2] != "__":
@@ -121,6 +137,7 @@ class Fingerprint:
             return False
         if module not in self.local_modules:
             self.local_modules.append(module)
+            usercode.warn_if_edited(module)
             if name != self._home:
                 self._note(source_of(module))
         return True
@@ -133,9 +150,10 @@ class Fingerprint:
 def _state(value: Any) -> Any:
     """What pickle would save of an object. Locks, open files and the like have nothing that could be compared."""
     try:
-        reduced = value.__reduce_ex__(4)
+        reducer = copyreg.dispatch_table.get(type(value))
+        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     except Exception:
-        return getattr(value, "pattern", None)
+        return None
     if isinstance(reduced, str):
-        return reduced
+        return None if isinstance(value, np.ufunc) and "vectorized" in reduced else reduced
     return tuple(tuple(part) if isinstance(part, Iterator) else part for part in reduced)

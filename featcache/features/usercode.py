@@ -8,6 +8,7 @@ import site
 import sys
 import sysconfig
 import types
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any
 from featcache.errors import UsageError, unknown
 
 FROM_FILE = "featcache_user_"  # begins the name of a module that was run from a path
+_first_seen: dict[str, tuple[Any, bytes]] = {}
 _imported: dict[str, bytes] = {}  # the source of each local module that a function brought in
 
 
@@ -87,6 +89,16 @@ def _forget_stale_modules(folder: Path) -> None:
             for stale in own:
                 del sys.modules[stale]
             return
+
+
+def warn_if_edited(module: types.ModuleType) -> None:
+    """A function given as an object runs its modules as they were imported, not as they are on disk."""
+    now = source_of(module)
+    spec, then = _first_seen.get(module.__name__, (None, now))
+    if spec is not module.__spec__:  # imported anew, or reloaded
+        _first_seen[module.__name__] = module.__spec__, now
+    elif then != now:
+        warnings.warn(f"{file_of(module)} was edited after it was imported. Reload it to use the edit.", stacklevel=1)
 
 
 def file_of(module: Any) -> str:

@@ -1,12 +1,14 @@
 """Compare what audio containers declare with what they hold.
 
 Decoders trust headers: they return part of a file whose header says too little, and say nothing about a file that
-ends early. These checks read only headers, so they cost the ordinary file nothing.
+ends early. These checks cost the ordinary file next to nothing.
 """
 
 import re
 import struct
 from typing import NamedTuple
+
+from zlib_ng.zlib_ng import crc32
 
 from featcache.errors import DataError
 from featcache.inputs.files import Source
@@ -14,6 +16,10 @@ from featcache.inputs.files import Source
 UNKNOWN_SIZE = 0x7F000000  # recorders that write to a pipe leave a size of about 2 or 4 GB
 MAX_CHUNKS = 1000
 ID3V1_BYTES = 128 + 227  # with its extension
+# By format, where in a file's first 16 bytes lie some that every file of its kind begins with.
+SIGNATURES = {b"RIFF": (8, 8), b"FORM": (8, 8), b"ftyp": (4, 8), b"riff": (0, 16), b"NIST": (0, 12)}
+SIGNATURES |= dict.fromkeys((b"fLaC", b".snd", b"caff"), (0, 8))
+REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def cut_short(source: Source, found: str) -> DataError:
@@ -118,12 +124,11 @@ def mp3_frame_bytes(head: bytes) -> int:
 
 
 def refuse_joined(source: Source, start: int) -> None:
-    """Most formats end where their header says, so of several files joined into one only the first would be read."""
+    """Of several files joined into one, a decoder would read only the first, or the second's header as sound."""
     head, step = source.read(start, 16), 1 << 24
-    marks = [head[8:16]] if head[:4] == b"FORM" else [head[4:12]] if head[4:8] == b"ftyp" else []
-    marks += [head[:8]] * (head[:4] in (b"fLaC", b".snd", b"caff"))
-    for mark in marks:
-        if any(mark in source.read(at, step + 8) for at in range(start + 16, source.size, step)):
+    for magic, (at, size) in SIGNATURES.items():
+        mark = head[at : at + size]
+        if magic in head[:8] and any(mark in source.read(n, step + 16) for n in range(start + 16, source.size, step)):
             raise source.error("holds several files joined end to end", "Split it, or encode it again as one")
 
 
@@ -133,25 +138,34 @@ def flac_samples(source: Source, start: int) -> int:
     return (packed & (2**36 - 1)) * ((packed >> 41 & 7) + 1)
 
 
-def ogg_links(source: Source) -> list[tuple[int, int]]:
+def ogg_links(source: Source, origin: int) -> list[tuple[int, int]]:
     """The start and size of each stream in a chain. Every page must be there, in order, up to a closing one."""
     links: list[tuple[int, int]] = []
     expected: dict[int, int] = {}  # the next page number of each open stream
-    at = start = 0
+    at = start = origin
     while (page := source.read(at, 27 + 255))[:4] == b"OggS" and len(page) >= 27:
         flags, serial, number, segments = struct.unpack_from("<5xB8xII4xB", page)
         if expected.get(serial, number) != number:
             raise cut_short(source, f"an Ogg page is missing at byte {at:,}")
         expected[serial] = number + 1
-        at += 27 + segments + sum(page[27 : 27 + segments])
+        page = source.read(at, 27 + segments + sum(page[27 : 27 + segments]))
+        if not _ogg_crc_holds(page):  # decoders skip such a page
+            raise cut_short(source, f"its Ogg page at byte {at:,} is incomplete or fails its checksum")
+        at += len(page)
         if flags & 4:
             del expected[serial]
             if not expected:
                 links.append((start, at - start))
                 start = at
-    if expected or at > source.size or b"OggS" in source.read(at, 1 << 17) or not links:
+    if expected or b"OggS" in source.read(at, 1 << 17) or not links:
         raise cut_short(source, f"its Ogg stream breaks off at byte {min(at, source.size):,}")
     return links
+
+
+def _ogg_crc_holds(page: bytes) -> bool:
+    """Ogg's CRC is zlib's with the bits in the other order, and without its inversions."""
+    crc = crc32((page[:22] + bytes(4) + page[26:]).translate(REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return crc.to_bytes(4).translate(REVERSED_BITS) == page[22:26]
 
 
 def check_declared(source: Source, frames: int, log: str) -> None:
@@ -159,6 +173,10 @@ def check_declared(source: Source, frames: int, log: str) -> None:
     sphere = re.match(rb"(?s)NIST_1A.*?sample_count -i (\d{1,18})", source.read(0, 1024))
     if sphere and int(sphere[1]) > frames:
         raise cut_short(source, f"its header declares {int(sphere[1]):,} samples and it holds {frames:,}")
+    head = source.read(0, 12)
+    sun_end = int.from_bytes(head[4:8]) + int.from_bytes(head[8:]) if head[:4] == b".snd" else source.size
+    if sun_end + ID3V1_BYTES < source.size or (head[:4] == b"FORM" and "Unknown chunk marker" in log):
+        raise cut_short(source, "it holds more samples than its header declares")
     form = re.search(r"(?m)^FORM : (\d+) \(should be (\d+)\)", log)
     if form and 0 < int(form[1]) < int(form[2]) - 4096:
         raise cut_short(source, f"its header declares only {int(form[1]):,} of its {int(form[2]):,} bytes")

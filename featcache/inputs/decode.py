@@ -15,16 +15,20 @@ from featcache.inputs import containers
 from featcache.inputs.containers import cut_short
 from featcache.inputs.files import Source
 
-EXTENSIONS = "wav,flac,mp3,ogg,oga,opus,m4a,mp4,aac,webm,mka,aif,aiff,aifc,sph,nist,au,caf,w64,rf64,wma,amr"
+EXTENSIONS = "wav,flac,mp3,ogg,oga,opus,m4a,mp4,aac,webm,mka,aif,aiff,aifc,sph,nist,au,caf,w64,rf64,amr"
 MIN_RATE, MAX_RATE = 100, 1_000_000
 MAX_CHANNELS = 256
 BLOCK = 1 << 19  # samples, over all channels
 SHORT_FLAC = 1 << 23  # samples up to which miniaudio, which cannot stream from memory, decodes a FLAC file
 
 # Playlists and the like are left out: decoding a file must never open another file or a URL.
-FFMPEG_FORMATS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,nistsphere,au,caf,asf,amr,ac3,wv,ape"
+FFMPEG_FORMATS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,nistsphere,au,caf,amr,ac3,wv,ape"
 WAVE_DTYPES = {(1, 1): "u1", (1, 2): "<i2", (1, 3): "<i4", (1, 4): "<i4", (3, 4): "<f4", (3, 8): "<f8"}
+WAVE_MP3 = 0x55  # whose length libsndfile only guesses
 MALFORMED = 3  # libsndfile's code
+MAX_PADDING = 4096  # bytes
+# In these formats, timestamps that jump by more seconds than this show that frames were lost.
+TIMESTAMP_JITTER = {"flac": 0.001, "matroska,webm": 0.25}
 
 Blocks = Iterator[tuple[int, np.ndarray]]
 
@@ -55,13 +59,12 @@ def _check_layout(source: Source, rate: int, channels: int) -> None:
 def _choose(source: Source) -> Blocks:
     if not source.size:
         raise source.error("is empty (0 bytes)")
-    head = source.read(0, 12)
-    if head[:4] in (b"RIFF", b"RF64", b"BW64") and head[8:] == b"WAVE":
-        return _wave(source)
-    if head[:4] == b"OggS":
-        return _ogg(source)
     start = containers.after_tags(source)
     head = source.read(start, 4)
+    if head in (b"RIFF", b"RF64", b"BW64") and source.read(start + 8, 4) == b"WAVE":
+        return _wave(source, start)
+    if head == b"OggS":
+        return _ogg(source, start)
     flac_samples = containers.flac_samples(source, start) if head == b"fLaC" else None
     if flac_samples and flac_samples <= SHORT_FLAC and source.data:
         return _miniaudio(source, source.data[start:], flac_samples)
@@ -71,17 +74,17 @@ def _choose(source: Source) -> Blocks:
     return _ffmpeg(source) if flac_samples == 0 else _libsndfile(source)
 
 
-def _wave(source: Source) -> Blocks:
-    origin: int | None = 0
+def _wave(source: Source, origin: int | None) -> Blocks:
     while origin is not None:
         wave = containers.wave(source, origin)
         _check_layout(source, wave.rate, wave.channels)
         width, odd = divmod(wave.frame_bytes, wave.channels)
         dtype = None if odd else WAVE_DTYPES.get((wave.codec, width))
+        if dtype is None or not wave.honest:
+            containers.refuse_joined(source, origin)
         if dtype is None:
-            if origin or wave.joined:
-                raise source.error("holds several WAV files joined end to end", "Split it")
-            yield from _libsndfile(source) if wave.honest else _ffmpeg(source)
+            whole = io.BytesIO(source.read(origin, source.size)) if origin else None
+            yield from (_libsndfile if wave.honest and wave.codec != WAVE_MP3 else _ffmpeg)(source, whole)
             return
         frames, step = wave.size // wave.frame_bytes, BLOCK // wave.channels
         for at in range(0, frames, step):
@@ -98,10 +101,10 @@ def _wave(source: Source) -> Blocks:
         origin = wave.joined
 
 
-def _ogg(source: Source) -> Blocks:
-    links = containers.ogg_links(source)
+def _ogg(source: Source, origin: int) -> Blocks:
+    links = containers.ogg_links(source, origin)
     for start, size in links:
-        yield from _libsndfile(source, io.BytesIO(source.read(start, size)) if links[1:] else None)
+        yield from _libsndfile(source, io.BytesIO(source.read(start, size)) if origin or links[1:] else None)
 
 
 def _miniaudio(source: Source, data: bytes, samples: int) -> Blocks:
@@ -200,19 +203,34 @@ def _frames(source: Source, media: Any, stream: Any) -> Iterator[Any]:
     """Decode packet by packet, passing over the tags that joined MP3 files have between their frames."""
     import av
 
+    due, jitter = None, TIMESTAMP_JITTER.get(media.format.name)
     for packet in media.demux(stream):
         tagged = False
         if media.format.name == "mp3" and stream.name.startswith("mp3") and packet.size:
             data = bytes(packet)
             expected = containers.mp3_frame_bytes(data)
-            tagged = len(data) != expected and (bool(re.search(rb"ID3|TAG|LYRICS", data)) or not any(data))
+            tagged = len(data) != expected and (
+                bool(re.search(rb"ID3|TAG|LYRICS", data)) or _is_padding(data, packet.pos, source)
+            )
             if not tagged and len(data) != expected:
                 raise cut_short(source, f"the MP3 frame at byte {packet.pos or 0:,} is incomplete")
         try:
-            yield from packet.decode()
+            frames = packet.decode()
         except av.InvalidDataError:
-            if not tagged:
-                raise
+            if tagged:
+                continue
+            raise
+        for frame in frames:
+            if jitter is not None and frame.time is not None:
+                if due is not None and frame.time - due > jitter:
+                    raise cut_short(source, f"{frame.time - due:.2f} s are missing at {due:.2f} s")
+                due = frame.time + frame.samples / frame.sample_rate
+            yield frame
+
+
+def _is_padding(data: bytes, position: int | None, source: Source) -> bool:
+    """A few zeros may end a file. Many are what an interrupted download leaves."""
+    return not any(data) and source.size - (position or 0) <= MAX_PADDING
 
 
 def _joined(frames: Iterator[Any]) -> Blocks:
@@ -231,7 +249,7 @@ def _joined(frames: Iterator[Any]) -> Blocks:
 
 
 def _declared_seconds(media: Any, stream: Any) -> float:
-    if media.format.name in ("mp3", "aac", "ac3", "amr", "wav", "asf"):  # only estimates
+    if media.format.name in ("mp3", "aac", "ac3", "amr", "wav"):  # only estimates
         return 0.0
     if stream.duration:
         return float(stream.duration * stream.time_base)

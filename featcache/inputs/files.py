@@ -15,6 +15,7 @@ import xxhash
 from featcache.errors import DataError
 
 IN_MEMORY = 1 << 25  # bytes up to which a file is read in one go
+MAX_CHOICES = 1000  # that the braces in a glob expand to
 
 Stamp = tuple[int, int, int, int]
 
@@ -77,8 +78,9 @@ def _walk(base: str, folder: str, parts: list[str], above: frozenset[str]) -> It
 
 
 def _matcher(part: str, last: bool) -> Callable[[str], object]:
-    choices = re.fullmatch(r"(.*)\{(.*,.*)\}(.*)", part)
-    forms = [choices[1] + choice + choices[3] for choice in choices[2].split(",")] if choices else [part]
+    forms = [part]
+    while len(forms) < MAX_CHOICES and (choices := re.search(r"\{([^{}]*,[^{}]*)\}", forms[0])):
+        forms = [form.replace(choices[0], choice, 1) for form in forms for choice in choices[1].split(",")]
     if last:
         forms = [re.sub(r"(?<=\.)\w+$", lambda m: "".join(f"[{c.lower()}{c.upper()}]" for c in m[0]), f) for f in forms]
     return re.compile("|".join(map(fnmatch.translate, forms))).match
@@ -91,7 +93,7 @@ class Source:
         self.path, self.name = path, name or path
         with self.reading():
             if not os.path.isfile(path):
-                raise self.error("is missing" if not os.path.exists(path) else "is not a file", "Check its path")
+                raise self.error("is not a file" if os.path.exists(path) else "is missing", f"Check {path}")
             self._file = open(path, "rb", buffering=0)  # noqa: SIM115
             self.size = os.fstat(self._file.fileno()).st_size
             self.data = self._file.readall() if self.size <= IN_MEMORY else None

@@ -54,8 +54,9 @@ def match(pattern: str, paths: pa.Array) -> tuple[dict[str, pa.Array], np.ndarra
 def concatenate(blocks: list[Block]) -> Block:
     """Blocks of one or several tables as one, aligned by column name. A column that one lacks is empty there."""
     names: list[str] = []
-    tables = []
+    tables, mixed = [], len({block.decimal for block in blocks}) > 1
     for block in blocks:
+        block = _with_points(block) if mixed and block.decimal == "," else block
         spelt = [(name not in names and find_column(name, names)) or name for name in block.names]
         spelt = spelt if len(set(spelt)) == len(spelt) else block.names
         names += [name for name in spelt if name not in names]
@@ -74,7 +75,17 @@ def concatenate(blocks: list[Block]) -> Block:
         at = int(np.searchsorted(starts, row, "right")) - 1
         return places[at](row - int(starts[at]))
 
-    return replace(blocks[0], table=table, locate=locate, is_text=any(block.is_text for block in blocks))
+    is_read = any(block.is_text for block in blocks)
+    return replace(blocks[0], table=table, locate=locate, is_text=is_read, decimal="." if mixed else blocks[0].decimal)
+
+
+def _with_points(block: Block) -> Block:
+    def converted(cells: Any) -> Any:
+        return (
+            pc.replace_substring_regex(cells, r"^( *-?[0-9]+),([0-9]+ *)$", r"\1.\2") if is_text(cells.type) else cells
+        )
+
+    return replace(block, table=pa.table(list(map(converted, block.table.columns)), block.names))
 
 
 def with_column(table: pa.Table, name: str, cells: Any) -> pa.Table:
@@ -87,6 +98,8 @@ def group(block: Block, keys: Sequence[str], lists: Collection[str], keep_varyin
 
     Also returns the columns that vary, which are kept as lists if `keep_varying`.
     """
+    if not len(block.table):
+        raise DataError("Every row of the table has a missing value. Fill them in, or change `missing`.")
     labels = join([block.table[key] for key in keys], "\0")
     for row in np.flatnonzero(is_blank(labels))[:1]:
         raise DataError(f'{block.where(row)}: the row has no "{some(keys)}", which `group_by` needs. Fill it in.')

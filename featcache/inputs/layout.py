@@ -1,6 +1,7 @@
 """Work out from its first lines how a text table is laid out: separator, title, header and decimal mark."""
 
 import csv
+import math
 import re
 from collections import Counter
 from typing import Any, NamedTuple
@@ -17,6 +18,9 @@ NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 MISSING = ("", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "?", "-", "--")
 is_number = re.compile(NUMBER).fullmatch
 _QUOTED = re.compile(r'(?:^|(?<=[\t;|, ]))"(?:[^"]|"")*"(?=[\t;|, ]|$)')
+# No column is named like a recording; nor, in a pipe list, like a sentence.
+_RECORDING = r"\.(wav|flac|mp3|ogg|opus|m4a)$"
+_IS_CONTENT = re.compile(_RECORDING).search, re.compile(rf"{_RECORDING}| \S+ \S+ |\w[.?!]$").search
 
 
 class Dialect(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -73,26 +77,39 @@ def sniff(text: str, name: str, dialect: Dialect) -> Layout:
     if header is None and dialect.names:
         header = [cell.casefold() for cell in first] == [cell.casefold() for cell in dialect.names]
     elif header is None:
-        header = _is_header(first, body, f"{name}, line {number + 1}")
+        header = _is_header(first, body, delimiter)
+        if header is None:
+            raise DataError(
+                f"{name}, line {number + 1}: this row may be a header or data. "
+                "Set `header: true`, or else `names` or `header: false`."
+            )
         if at and not header and not all(line.startswith("#") for _, line in rows[:at]):
             raise DataError(
                 f"{name}, line {rows[at - 1][0] + 1}: fewer cells than the {width} of the rows below, so this is "
                 "either a title or an incomplete header. Give every column a name, or set `skip_rows`."
             )
     names = list(dialect.names or (first if header else [""] * max(width, len(first))))
-    names = [cell or f"{'Unnamed: ' if header and not n else 'column_'}{n}" for n, cell in enumerate(names)]
+    if (
+        len(names) == 1
+        and (commas := names[0].count(","))
+        and body
+        and all(row[0].count(",") == commas for row in body)
+    ):
+        raise DataError(f"{name}, line {number + 1}: each whole line is one quoted cell. Save it without those quotes.")
+    names = [
+        cell or f"{'Unnamed: ' if header and not any(names[:n]) else 'column_'}{n}" for n, cell in enumerate(names)
+    ]
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
         raise DataError(f'{name}, line {number + 1}: two columns are named "{twice}". Rename one, or set `names`.')
-    commas = delimiter == ";" and any("," in cell and is_number(cell) for row in body or [first] for cell in row)
-    decimal = dialect.decimal or ("," if commas else ".")
+    decimal = dialect.decimal or _decimal(body or [first], delimiter)
     return Layout(delimiter, names, bool(header or dialect.names), number + header, decimal)
 
 
 def split(line: str, delimiter: str) -> list[str]:
     """The cells of a line, less surrounding spaces and trailing empty cells."""
     if delimiter == " ":
-        return line.split()
+        return line.replace('"', "").split()
     quoted = '"' in line and '"' not in _QUOTED.sub("", line) and len(line) < csv.field_size_limit()
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if quoted else line.split(delimiter)
     cells = [cell.strip() for cell in cells]
@@ -113,7 +130,7 @@ def _delimiter(lines: list[str]) -> str:
         trailing_only = not any(delimiter in line.rstrip(delimiter + " ") for line in bare)
         if agreeing > most and 2 * (len(bare) - counts.count(0)) >= len(bare) and not (trailing_only and best):
             best, most = delimiter, 0 if trailing_only else agreeing
-    if not best and len(cells := bare[-1].split()) > 1 and all(map(is_number, cells)):
+    if not best and len(cells := bare[-1].split()) > 1 and all(cell[-1].isdigit() for cell in cells):
         return " "
     return best or "\t"
 
@@ -125,19 +142,37 @@ def _is_title(line: str, following: str, delimiter: str, width: int) -> bool:
     return len(cells) < width and not (cells and all(map(is_number, cells)) and delimiter in line)
 
 
-def _is_header(first: list[str], body: list[list[str]], where: str) -> bool:
-    """A first row is data where it has numbers wherever the rows below have them."""
+def _is_header(first: list[str], body: list[list[str]], delimiter: str) -> bool | None:
+    """A first row is data where it has numbers wherever the rows below have them. None where it could be either."""
     if not any(map(is_number, first)):
+        return None if any(_IS_CONTENT[delimiter == "|"](cell) for cell in first) else True
+    below = [[row[n] for row in body if n < len(row) and row[n].lower() not in MISSING] for n in range(len(first))]
+    numeric = [n for n, cells in enumerate(below) if all(map(is_number, cells)) and first[n].lower() not in MISSING]
+    numbers = [cell for cell in first if is_number(cell)]
+    if body and numbers == [str(n) for n in range(len(numbers))] and first[: first.index("0")] in ([], [""]):
+        # What pandas writes for an array, unless the first column goes on counting.
+        whole = [all(cell.lstrip("-").isdigit() for cell in below[n]) for n in numeric if is_number(first[n])]
+        if first[0] == "" or (len(whole) > 1 and not whole[0]):
+            return True
+        if len(first) == 1 or (len(whole) > 1 and all(whole)):
+            return None
+    if is_number(first[0]):
+        return False
+    if not numeric or any(not is_number(first[n]) for n in numeric):
         return True
-    counted = [cell for cell in first if cell]
-    if counted == [str(n) for n in range(len(counted))] and len(counted) > 1:  # what pandas writes for an array
-        if body and all(cell.lstrip("-").isdigit() for row in body for cell in row):
-            raise DataError(f"{where}: this row may be column numbers or data. Set `header: true` or `header: false`.")
-        return not body or not all(row[0].isdigit() for row in body) or not first[0]
-    numeric = [n for n in range(len(first)) if all(n < len(row) and is_number(row[n]) for row in body)]
-    if not numeric or any(not is_number(first[n]) and first[n].lower() not in MISSING for n in numeric):
+    if not first[0][:1].isalpha():  # a date, say
+        return False
+    if below[0] and all(cell[:1].isdigit() for cell in below[0]):
         return True
-    whole = all(first[n].isdigit() for n in numeric) and not any(row[n].isdigit() for row in body for n in numeric)
-    if whole and len({first[n] for n in numeric}) > 1 and first[0][:1].isalpha():
-        raise DataError(f"{where}: this row may be a header of numbers or data. Set `header: true` or `header: false`.")
-    return False
+    # A name above numbers that rise and dwarf those below may be a header of years or wavelengths.
+    values = [float(first[n].replace(",", ".")) for n in numeric]
+    largest = max((abs(float(cell.replace(",", "."))) for n in numeric for cell in below[n]), default=math.inf)
+    return None if len(values) > 1 and values == sorted(set(values)) and values[0] > 3 * largest else False
+
+
+def _decimal(rows: list[list[str]], delimiter: str) -> str:
+    """Beside points, commas like that of "1,234" are more likely to mark thousands."""
+    marked = [cell for row in rows for cell in row if "," in cell and is_number(cell)] if delimiter == ";" else []
+    if all(re.search(r"[1-9]\d{0,2},\d{3}$", cell) for cell in marked):
+        return "," if marked and not any("." in cell and is_number(cell) for row in rows for cell in row) else "."
+    return ","

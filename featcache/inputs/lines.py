@@ -15,7 +15,10 @@ from featcache.errors import DataError, some
 from featcache.inputs.layout import Layout, is_number, split
 from featcache.inputs.scan import scan
 
-TOTALS = re.compile(r"(?i)(grand |sub-? ?)?(totals?|totale?|sum|summe|somme|gesamt|mean|average|avg)\b[\w :]{0,12}")
+FOOTER_LINES = 8
+TOTALS = re.compile(
+    r"(?i)(grand |sub-? ?)?(total[es]?|sum|summe|somme|gesamt\w*|ergebnis|all|mean|average|avg)\b[\w :]{0,12}"
+)
 
 
 class Lines:
@@ -136,24 +139,30 @@ class Lines:
         return f"{self.name}, line {self._lines[row]}"
 
     def refuse_totals(self) -> None:
-        """A spreadsheet's last row of sums would pass for data."""
-        above, _, line = self.text[-4096 * (1 + self.width // 50) :].rstrip("\n " + self.separator).rpartition("\n")
-        if self.width < 2 or not above or line[:1].isdigit():
-            return
-        last = split(line, self.separator)
-        words = [cell for cell in last if cell[:1].isalpha()]
-        labelled = len(words) == 1 and TOTALS.fullmatch(words[0]) and words[0] == next(filter(None, last))
-        if (labelled and any(map(is_number, last)) and self.text.count(words[0]) == 1) or self._sums(last):
-            number = self.line + self.text.rstrip("\n " + self.separator).count("\n")
-            raise DataError(f"{self.name}, line {number}: this looks like a row of totals. Remove it.")
+        """A spreadsheet's rows of sums, at the end of a table, would pass for data."""
+        tail = self.text[-1024 * (4 + self.width // 10) :].rstrip("\n " + self.separator).rsplit("\n", FOOTER_LINES)[1:]
+        for back, line in enumerate(reversed(tail) if self.width > 1 else ()):
+            if line[:1].isdigit():
+                return
+            cells = split(line, self.separator)
+            if any(map(is_number, cells)) and (not cells[0] or TOTALS.fullmatch(cells[0])):
+                number = self.line + self.text.rstrip("\n " + self.separator).count("\n") - back
+                if self._are_totals(cells, number):
+                    raise DataError(f"{self.name}, line {number}: this looks like a row of totals. Remove it.")
 
-    def _sums(self, last: list[str]) -> bool:
-        """Whether a last row with an empty first cell holds the sum of a column."""
-        if not last or last[0] or not is_number(last[-1]):
-            return False
-        cells = [row[len(last) - 1].strip() for _, row in self._records() if len(row) >= len(last)]
-        *above, total = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)] or [0.0]
-        return len(above) > 1 and total != 0 and abs(sum(above) - total) <= 1e-3 * abs(total)
+    def _are_totals(self, cells: list[str], number: int) -> bool:
+        """Under dates or numbers, the word is proof enough. Under names, or with no word, a column must add up."""
+        above = [row for line, row in self._records() if line < number and len(row) >= len(cells)]
+        word, at = next(filter(None, cells)), max(n for n, cell in enumerate(cells) if is_number(cell))
+        if above and TOTALS.fullmatch(word) and not above[0][cells.index(word)].strip()[:1].isalpha():
+            return True
+        *values, last = (
+            float(cell.replace(",", "."))
+            for cell in (*(row[at].strip() for row in above), cells[at])
+            if is_number(cell)
+        )
+        results = [sum(values), sum(values) / len(values)][: 1 + bool(cells[0])] if len(values) > 1 else []
+        return last != 0 and any(abs(result - last) <= 1e-3 * abs(last) for result in results)
 
 
 def _has_blank(column: pa.ChunkedArray) -> bool:

@@ -1,18 +1,26 @@
 """From table cells to numbers, losing nothing without a word."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
-from featcache.inputs.layout import MISSING, NUMBER
+from featcache.inputs.layout import NUMBER
 from featcache.inputs.tables import Block
 
 Problems = dict[int, str]  # what is wrong, by row
+BELOW_HEADER = "; if this line is a header or units, set `names`, and `skip_rows` to the lines above the data"
 
 
 def numbers(cells: pa.Array | pa.ChunkedArray, block: Block, exact: bool = False) -> tuple[np.ndarray, Problems]:
     """Cells as float64 with NaN where missing; as int64 where `exact` is set and all are whole numbers."""
+    values, problems = _parsed(cells, block, exact)
+    marked = np.isin(values, block.missing_numbers) if block.missing_numbers else False
+    return np.where(marked, np.nan, values) if np.any(marked) else values, problems
+
+
+def _parsed(cells: pa.Array | pa.ChunkedArray, block: Block, exact: bool) -> tuple[np.ndarray, Problems]:
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
         whole = exact and not pa.types.is_floating(cells.type) and not cells.null_count and cells.type != pa.uint64()
         wanted = pa.int64() if whole else pa.float64()
@@ -22,14 +30,10 @@ def numbers(cells: pa.Array | pa.ChunkedArray, block: Block, exact: bool = False
     if pa.types.is_nested(cells.type):
         return np.full(len(cells), np.nan), dict.fromkeys(range(len(cells)), "found a list where a number belongs")
     text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
-    if block.missing == MISSING:  # the user's own marks for missing values may be numbers
-        whole = exact and pc.all(pc.match_substring_regex(text[:16], "^-?[0-9]+$")).as_py()
-        for kind in (pa.int64(), pa.float64())[not whole :]:
-            try:
-                if block.decimal == "." or kind == pa.int64():
-                    return text.cast(kind).to_numpy(zero_copy_only=False), {}
-            except pa.ArrowInvalid:
-                pass
+    whole = exact and pc.all(pc.match_substring_regex(text[:16], "^-?[0-9]+$")).as_py()
+    for kind in [pa.int64()] * bool(whole) + [pa.float64()] * (block.decimal == "."):
+        with suppress(pa.ArrowInvalid):
+            return text.cast(kind).to_numpy(zero_copy_only=False), {}
     absent = pc.fill_null(pc.is_in(pc.utf8_lower(text), pa.array(block.missing, text.type)), True)
     valid = pc.match_substring_regex(text, f"^(?:{NUMBER})$")
     # "1,234" is a fraction only where the file shows that its commas are decimal marks; so is "1.234" for points.
@@ -42,7 +46,9 @@ def numbers(cells: pa.Array | pa.ChunkedArray, block: Block, exact: bool = False
     values = pc.if_else(good, pc.replace_substring(text, ",", "."), "nan").cast(pa.float64())
     wrong = np.flatnonzero(pc.invert(pc.or_(good, absent)).to_numpy(zero_copy_only=False))
     found = zip(wrong.tolist(), text.take(wrong).to_pylist())
-    return values.to_numpy(zero_copy_only=False), {row: _not_a_number(cell) for row, cell in found}
+    return values.to_numpy(zero_copy_only=False), {
+        row: _not_a_number(cell) + BELOW_HEADER * (row == 0 and block.is_text) for row, cell in found
+    }
 
 
 def _not_a_number(cell: str) -> str:

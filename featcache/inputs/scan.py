@@ -13,7 +13,7 @@ import numpy as np
 from featcache import native
 
 KERNEL = native.Kernel(("inputs.scan",), "scan_rows", "BiiiiIiDDII")
-NEWLINE, QUOTE, PLUS, MINUS, ZERO, LOWER_E = b'\n"+-0e'
+NEWLINE, SPACE, QUOTE, PLUS, MINUS, ZERO, LOWER_E = b'\n "+-0e'
 LARGEST_POWER = 60
 POWERS = np.array([float(10**exponent) for exponent in range(LARGEST_POWER + 1)])
 
@@ -55,7 +55,7 @@ def scan_rows(
     """Compiled by numba. Returns the number of rows, or -1. The closing newline stops every loop."""
     at = rows = 0
     while at < size:
-        if text[at] == delimiter or text[at] == NEWLINE or text[at] == 32:  # perhaps a blank row
+        if text[at] == delimiter or text[at] == NEWLINE or text[at] == SPACE:  # perhaps a blank row
             return -1
         for column in range(width):
             start = at
@@ -66,9 +66,17 @@ def scan_rows(
                 while text[at] != delimiter and text[at] != NEWLINE and text[at] != QUOTE:
                     differences |= text[at] ^ text[at + twin]
                     at += 1
-                varies[column] |= differences | (text[at] ^ text[at + twin])
+                differences |= text[at] ^ text[at + twin]
+                if differences and not varies[column]:  # cells that differ only by spaces are the same label
+                    first = firsts[column]
+                    while text[first] != delimiter and text[first] != NEWLINE and text[first] != SPACE:
+                        first += 1
+                    edged = text[start] == SPACE or text[at - 1] == SPACE or text[firsts[column]] == SPACE
+                    if edged or (text[first] == SPACE and first - firsts[column] == at - start):
+                        return -1
+                varies[column] |= differences
             else:
-                while text[at] == 32:
+                while text[at] == SPACE:
                     at += 1
                 sign = 1 - 2 * (text[at] == MINUS)
                 at += text[at] == MINUS

@@ -17,7 +17,8 @@ from featcache.inputs.tables import Block, as_block, find_column, read_parts
 
 CARRIED = 32  # other columns that are checked for a constant value, which could be the file's label
 MAX_GAP = 1 << 22  # values held back while interpolation waits for a gap to end
-NO_VALUE = "a value is missing. Fill it in, or set `missing` to ffill, interpolate, drop, keep or a number"
+NO_VALUE = "a value is missing. Fill it in, `exclude` the column, or set `missing` to ffill, interpolate, drop, "
+NO_VALUE += "keep or a number"
 UNFILLED = "a value is missing, and there is none to fill it from. Fill it in, or set `missing` to drop or a number"
 
 
@@ -58,10 +59,9 @@ def read_series(source: Source, dialect: Dialect, selection: Selection, facts: d
             part = as_block(part, dialect, names if narrow else ())
             if not len(part.table):
                 continue
-            same = _constants(part, carried)
+            same = constants_of(part, carried)
             if drop_by:
-                gapped = np.isnan(_matrix(part, drop_by, selection._replace(classes=None))[0]).any(axis=1)
-                part = part.take(np.flatnonzero(~gapped))
+                part = without_gaps(part, drop_by)
             values, problems = _matrix(part, names, selection)
             if problems:
                 raise DataError(problems[min(problems)])
@@ -97,19 +97,35 @@ def _refuse_new_channels(
                 raise source.error(f'has a numeric column "{name}" that most files lack', "List it under `exclude`")
 
 
-def _constants(block: Block, names: list[str]) -> dict[str, str]:
+def without_gaps(block: Block, names: Sequence[str]) -> Block:
+    """The rows with a value in each of these columns. A cell that holds anything else is no gap."""
+    gaps = np.zeros(len(block.table), bool)
+    for name in names:
+        values, problems = numbers(block.table[name], block)
+        own = np.isnan(values)
+        own[list(problems)] = False
+        gaps |= own
+    return block.take(np.flatnonzero(~gaps))
+
+
+def constants_of(block: Block, names: list[str]) -> dict[str, str]:
     """The value of each of these columns that has only one."""
+    import pyarrow.compute as pc
+
     found = {}
     for name in names:
         cells = block.table[name]
+        if pa.types.is_string(cells.type):
+            cells = pc.utf8_trim_whitespace(cells)
         if cells.slice(1).equals(cells.slice(0, len(cells) - 1)) and not pa.types.is_nested(cells.type):
-            found[name] = "" if cells.null_count else str(cells[0].as_py()).strip()
+            found[name] = "" if cells.null_count else str(cells[0].as_py())
     return found
 
 
 def _matrix(block: Block, names: Sequence[str], selection: Selection) -> tuple[np.ndarray, Problems]:
     table = block.table.select(names)
-    if not selection.classes and set(table.schema.types) == {pa.float64()} and table.column(0).num_chunks == 1:
+    floats = set(table.schema.types) == {pa.float64()} and not (selection.classes or block.missing_numbers)
+    if floats and len(table) and table.column(0).num_chunks == 1:
         return table.to_batches()[0].to_tensor(null_to_nan=True).to_numpy(), {}
     columns = []
     problems: Problems = {}

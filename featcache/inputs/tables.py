@@ -1,20 +1,21 @@
 """Read CSV, TSV, pipe lists, JSON Lines and Parquet as blocks of rows that know their line numbers."""
 
 import io
+import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from zlib_ng import gzip_ng, zlib_ng
 
 from featcache.errors import DataError
 from featcache.inputs.files import Source
-from featcache.inputs.layout import MISSING, Dialect, sniff
+from featcache.inputs.layout import MISSING, Dialect, is_number, sniff
 from featcache.inputs.lines import Lines
 
 EXTENSIONS = "csv,tsv,parquet,csv.gz,tsv.gz"
@@ -42,6 +43,10 @@ class Block:
     @cached_property
     def names(self) -> list[str]:
         return self.table.column_names
+
+    @cached_property
+    def missing_numbers(self) -> list[float]:
+        return [float(mark.replace(",", ".")) for mark in self.missing[len(MISSING) :] if is_number(mark)]
 
     def find(self, name: str) -> str | None:
         """This table's spelling of a column."""
@@ -71,11 +76,12 @@ def read_blocks(
 
 
 def as_block(part: Block | Lines, dialect: Dialect, numeric: Collection[str] = ()) -> Block:
-    if isinstance(part, Block):
-        return part
-    missing = MISSING + tuple(str(value).lower() for value in dialect.missing_values)
-    table = part.parse(() if dialect.missing_values else numeric)  # the user's marks for gaps may be numbers
-    return Block(table, part.where, True, part.layout.decimal, missing, part.named)
+    block = (
+        part
+        if isinstance(part, Block)
+        else Block(part.parse(numeric), part.where, True, part.layout.decimal, named=part.named)
+    )
+    return replace(block, missing=MISSING + tuple(str(value).lower() for value in dialect.missing_values))
 
 
 def read_parts(
@@ -158,19 +164,30 @@ def _text(name: str, chunks: Iterator[str], dialect: Dialect, usual: Sequence[st
 
 def _json_lines(name: str, text: str) -> Block:
     """Decoded row by row: pyarrow's own reader would turn text that looks like a date into a timestamp."""
-    decoder, rows, lines = msgspec.json.Decoder(dict[str, Any]), [], []
+    rows, lines = [], []
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             try:
-                rows.append(decoder.decode(line))
-            except (msgspec.DecodeError, RecursionError) as error:
+                rows.append({**json.loads(line)})
+            except (ValueError, TypeError, RecursionError) as error:
                 raise DataError(f"{name}, line {number}: not a JSON object ({error}). Fix the line.") from None
             lines.append(number)
-    columns = {}
-    for key in dict.fromkeys(key for row in rows for key in row):
-        values = [row.get(key) for row in rows]
-        try:
-            columns[key] = pa.array(values)
-        except (pa.ArrowException, OverflowError):  # numbers mixed with text
-            columns[key] = pa.array([value if value is None else str(value) for value in values])
+    columns = {
+        key: as_column([row.get(key) for row in rows]) for key in dict.fromkeys(key for row in rows for key in row)
+    }
     return Block(pa.table(columns), lambda row: f"{name}, line {lines[row]}")
+
+
+def as_column(values: Any) -> pa.Array:
+    """Python values as a column. Numbers mixed with text become text, so that the stray cell can be named."""
+
+    def plain(value: Any, leaf: Callable[[Any], Any]) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        return (
+            [plain(each, leaf) for each in value] if isinstance(value, list) else None if value is None else leaf(value)
+        )
+
+    for convert in (lambda: values, lambda: plain(list(values), lambda x: x), lambda: plain(list(values), str)):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(convert(), from_pandas=True)
+    return pa.array(map(str, values))

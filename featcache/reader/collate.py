@@ -29,6 +29,8 @@ class Collate:
         pad_to: int | Mapping[str, int] | None = None,
         pad_value: float | Mapping[str, float] | None = None,
     ) -> None:
+        if isinstance(dataset, Sequence):
+            raise UsageError("Pass collate_fn=Collate(), with the parentheses.")
         view = None if dataset is None else Tree(dataset).views[0]
         self._defaults = {name: view._about(name).pad_value for name in view.fields} if view else {}
         self.pad_to, self.pad_value = pad_to, pad_value
@@ -55,10 +57,11 @@ class Collate:
                 raise too_long(items[int(np.argmax(lengths))].get("id"), key, max(lengths), widths[key])
             out = _new((len(items), widths.get(key, max(lengths)), *tensors[0].shape[1:]), tensors[0])
             pads = [overrides.get(key, getattr(item, "pads", self._defaults).get(key, 0)) for item in items]
-            if min(lengths) == out.shape[1]:
+            plain = out.dtype != torch.bfloat16 and out.is_cpu and not any(tensor.requires_grad for tensor in tensors)
+            if plain and min(lengths) == out.shape[1]:
                 torch.stack(tensors, out=out)
             else:
-                plain = out.dtype != torch.bfloat16 and out.is_cpu and not tensors[0].requires_grad
+                out = out if plain else torch.empty_like(out)
                 rows: Any = out.numpy() if plain else out  # numpy's indexing is several times quicker
                 for at, (tensor, length, pad) in enumerate(zip(tensors, lengths, pads)):
                     rows[at, :length], rows[at, length:] = tensor.numpy() if plain else tensor, pad

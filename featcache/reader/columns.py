@@ -24,7 +24,11 @@ class Columns:
             if name not in known:
                 raise unknown("column", name, known)
         own = cache.description.classes
-        self.classes = {name: list((classes or {}).get(name, each)) for name, each in own.items()}
+        if not isinstance(classes or {}, Mapping):
+            raise UsageError('`classes` is a dict from label to classes, as in {"label": ["cat", "dog"]}.')
+        for name in set(classes or ()) - set(own):
+            raise unknown("label", name, own)
+        self.classes = {name: list(map(str, (classes or {}).get(name, each))) for name, each in own.items()}
         for name, wanted in self.classes.items():
             if lacking := [each for each in own[name] if each not in set(wanted)] if wanted != own[name] else []:
                 raise UsageError(f'`classes` lacks {some(lacking)}, which label "{name}" has in {cache.path}.')
@@ -89,7 +93,7 @@ def select(cache: Cache, rows: np.ndarray, where: Any) -> np.ndarray:
         if mask.dtype != bool or mask.shape not in ((len(rows),), (cache.manifest.num_rows,)):
             raise UsageError(
                 f"`where` must be a dict, or a boolean mask with a value for each of the {len(rows):,} items; "
-                f"found {mask.dtype} of shape {list(mask.shape)}."
+                f"found {type(where).__name__} of {mask.dtype}, shape {list(mask.shape)}."
             )
         return rows[mask if len(mask) == len(rows) else mask[rows]]
     for name, wanted in where.items():
@@ -108,6 +112,8 @@ def _matches(cells: pa.Array, wanted: Any) -> np.ndarray:
 
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if isinstance(wanted, slice):
+        if wanted.step is not None:
+            raise UsageError("A slice in `where` is a range from low to high, and takes no step.")
         found = pc.is_valid(cells)
         for compare, bound in ((pc.greater_equal, wanted.start), (pc.less, wanted.stop)):
             found = found if bound is None else pc.and_(found, compare(cells, bound))

@@ -11,7 +11,7 @@ import torch
 from featcache.errors import UsageError
 from featcache.reader.columns import Columns, select
 from featcache.reader.scaling import Scaling
-from featcache.reader.view import Pick, View
+from featcache.reader.view import Pick, View, check_whole
 from featcache.store.arrow import from_numpy
 from featcache.store.cache import Cache, Spans
 from featcache.store.scaler import per_field
@@ -53,12 +53,16 @@ class FeatureDataset(View):
     ) -> None:
         self._cache = opened = Cache(cache)
         self.split, self.transform, self.random_crop = split, transform, random_crop
-        self.fields = [fields] if isinstance(fields, str) else list(fields or opened.description.fields)
+        self.fields = (
+            [fields] if isinstance(fields, str) else list(opened.description.fields if fields is None else fields)
+        )
+        if not self.fields:
+            raise UsageError("`fields` is empty. For the columns alone, use `manifest`.")
         for name in self.fields:
             opened.description.field(name)
         self._crop = per_field(crop, self.fields)
-        if not all(isinstance(size, int | np.integer) and size > 0 for size in self._crop.values()):
-            raise UsageError(f"`crop` is {crop!r}; expected a positive number of frames.")
+        for size in self._crop.values():
+            check_whole(crop=(size, 1))
         self._in_time = split if opened.description.time_split else None
         self._rows = self._select(where)  # None for all, which then costs no memory
         self._columns = Columns(opened, [columns] if isinstance(columns, str) else columns, classes)
@@ -126,6 +130,7 @@ class FeatureDataset(View):
         cache, rows = self._cache, self._rows_of()
         yield str([self._in_time and cache.description.time_split, self.split, self._crop, self.classes])
         yield from (cache.description.fields[name].fingerprint for name in self.fields)
+        yield from (cache.array(f"{name}_length")[rows] for name in self.fields)
         yield from (cache.array(name)[rows] for name in ("_content", *(f"_{label}_class" for label in self.classes)))
 
     def _labels(self, column: str) -> np.ndarray:

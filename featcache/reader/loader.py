@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from threading import current_thread
 from typing import Any
@@ -15,7 +16,7 @@ from featcache.reader.collate import Collate
 from featcache.reader.plan import Epoch
 from featcache.reader.sampler import Batches
 from featcache.reader.tree import Tree
-from featcache.reader.view import Draw, Part, item_bytes
+from featcache.reader.view import Draw, Part, item_bytes, own_getitem
 from featcache.store.scaler import per_field
 
 # Small batches are read several at a time, which spreads the fixed costs of a read.
@@ -63,8 +64,13 @@ class Loader(Batches):
         )
         self._collate = Collate(views[0], pad_to=self._pad_to)
         self._pin = pin_memory and torch.cuda.is_available()
+
+    @property
+    def _by_item(self) -> bool:
+        """Whether batches must be made from items, because the user's code sees each or the caches' dtypes differ."""
+        views = self._datasets.views
         stored = {tuple(view._about(name).dtype for name in views[0].fields) for view in views}
-        self._by_item = self._datasets.opaque or len(stored) > 1 or any(view.transform for view in views)
+        return self._datasets.opaque or len(stored) > 1 or any(view.transform or own_getitem(view) for view in views)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         epoch, ranks = self._begin()
@@ -102,22 +108,23 @@ class Loader(Batches):
         return salts if self._plan.shuffle else None
 
     def _items(self, routes: list[Any], indices: np.ndarray, salts: np.ndarray) -> tuple[list[Any], int]:
-        """For each item, its dataset and the item as read; or, where a subclass must read it, None and its index."""
-        if self._datasets.opaque:
-            numbers = map(Draw.of, indices.tolist(), salts.tolist()) if self._plan.shuffle else indices.tolist()
-            return [(None, number) for number in numbers], CHUNK_BYTES
+        """For each item, a function that finishes it in the loop's own thread. Also their size, roughly."""
         items: list[Any] = [None] * len(indices)
-        for view, where, own in routes:
-            for at, item in zip(
-                np.arange(len(items))[where].tolist(), view._items(view._locate(own, self._salts(salts[where])))
-            ):
-                items[at] = view, item
-        return items, len(items) * item_bytes(items[-1][1])
+        size = CHUNK_BYTES
+        for view, where, own in [(self.dataset, slice(None), indices)] if self._datasets.opaque else routes:
+            if self._datasets.opaque or own_getitem(view):
+                numbers = map(Draw.of, own.tolist(), salts[where].tolist()) if self._plan.shuffle else own.tolist()
+                finishers = [partial(view.__getitem__, number) for number in numbers]
+            else:
+                read = view._items(view._locate(own, self._salts(salts[where])))
+                finishers, size = [partial(view._transformed, item) for item in read], len(items) * item_bytes(read[0])
+            for at, finisher in zip(np.arange(len(items))[where].tolist(), finishers):
+                items[at] = finisher
+        return items, size
 
-    def _from_items(self, items: list[Any]) -> dict[str, Any]:
-        """The user's code runs here, in the loop's own thread, so that seeding torch makes it repeatable."""
-        made = [self.dataset[item] if view is None else view._transformed(item) for view, item in items]
-        batch = self._collate(made)
+    def _from_items(self, finishers: list[Any]) -> dict[str, Any]:
+        """The user's code runs here, and not in a reading thread, so that seeding torch makes it repeatable."""
+        batch = self._collate([finish() for finish in finishers])
         return _pinned(batch) if self._pin else batch
 
     def __repr__(self) -> str:

@@ -171,12 +171,16 @@ class Epoch:
         self._runs = np.array(self._plan.deal(runs, world), np.int64).reshape(-1, 4)
         self._ends = np.cumsum(self._runs[:, 2])
         self.world, self.first, self.steps = world, 0, int(self._runs[:, 2].sum()) // world
+        # Where batches are left over, which only `drop_last` allows, each epoch leaves out others.
+        total = int(self._runs[:, 2].sum())
+        self._shift = int(self._random.integers(total)) if self._plan.shuffle and total % world else 0
         self._steps = Shuffle(self.steps, self._random) if self._plan.shuffle else None
 
     def _batches(self, steps: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         """For each step and rank in turn, its run with `first` moved to the batch's own first slot."""
         turned = ranks + (steps[:, None] if self._steps else 0)  # no rank always gets a step's largest batch
         numbers = ((self._steps[steps] if self._steps else steps)[:, None] * self.world + turned % self.world).ravel()
+        numbers = (numbers + self._shift) % self._ends[-1] if self._shift else numbers
         at = np.searchsorted(self._ends, numbers, "right")
         batches = self._runs[at]
         batches[:, 0] += (numbers - self._ends[at] + batches[:, 2]) * batches[:, 1]

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from featcache.errors import UsageError
 from featcache.reader.plan import Epoch, Plan
 from featcache.reader.tree import Tree
-from featcache.reader.view import Draw
+from featcache.reader.view import Draw, check_whole
 from featcache.store.scaler import per_field
 
 STEPS_AT_ONCE = 64
@@ -60,8 +60,9 @@ class Batches:
         fields = tree.views[0].fields if tree else [""]
         budgets = per_field(max_frames, fields) or {fields[0]: batch_size}
         (field, limit), *others = budgets.items()
-        if others or not isinstance(limit, int | np.integer) or limit < 1 or seed < 0:
-            raise UsageError("`batch_size` or `max_frames` must be one whole number from 1, and `seed` from 0.")
+        if others:
+            raise UsageError("`max_frames` is the budget of one field.")
+        check_whole(**{"batch_size" if max_frames is None else "max_frames": (limit, 1)}, seed=(seed, 0))
         lengths = tree.gather(lambda view: view.field_lengths(field)) if tree else _as_lengths(source)
         if not len(lengths):
             raise UsageError("There are no items to batch.")
@@ -75,8 +76,14 @@ class Batches:
         size, budget = (int(limit), None) if max_frames is None else (None, int(limit))
         self._plan = Plan(lengths, size, budget, shuffle, weights, drop_last)
         # No attribute may be called `batch_size`: Lightning would rebuild the sampler, and Accelerate drop items.
-        self._settings = {"seed": int(seed), "batch_size": size, "max_frames": budget, "shuffle": shuffle}
-        self._settings["weights"] = None if weights is None else xxhash.xxh3_64_hexdigest(weights.data)  # type: ignore[assignment]
+        self._settings: dict[str, Any] = {
+            "seed": int(seed),
+            "batch_size": size,
+            "max_frames": budget,
+            "shuffle": shuffle,
+        }
+        self._settings |= {"drop_last": drop_last, "pad_to": (pad_to or {}).get(field)}
+        self._settings["weights"] = None if weights is None else xxhash.xxh3_64_hexdigest(weights.data)
         self.seed, self.epoch = seed, 0
         self._resumed: list[list[int]] = []  # (world size, steps) taken in this epoch before a resume
         self._taken, self._world, self._finished, self._pass = 0, 1, False, 0
@@ -214,10 +221,11 @@ def _as_lengths(source: Any) -> np.ndarray:
 def _as_weights(weights: Any, n: int, shuffle: bool) -> np.ndarray:
     if not shuffle:
         raise UsageError("`weights` draw items at random, so they need shuffle=True.")
-    values = np.zeros(0) if isinstance(weights, str | Mapping) else np.ascontiguousarray(weights, np.float64)
+    values = np.asarray(weights)
+    values = values.astype(np.float64) if values.dtype.kind in "fiub" else np.zeros(0)
     if values.shape != (n,) or not np.isfinite(values).all() or values.min() < 0 or not values.any():
         raise UsageError(
             f"`weights` must be {n:,} numbers that are not negative, one per item; or, for a dataset, "
-            "a column's name or a number per part of a ConcatDataset."
+            "a column's name or a number per part of ConcatDataset([a, b, c])."
         )
     return values

@@ -29,6 +29,8 @@ class Scaling:
             )
         for name, kind in scale.items():
             if isinstance(kind, Scaler):
+                if by is not None:
+                    raise UsageError('`scale_by` fits its own scalers, so `scale` must be "standard" or "minmax".')
                 if len(kind.offset) != (channels := (fields[name].shape or (1,))[0]):
                     raise UsageError(f'The scaler has {len(kind.offset)} channels, and field "{name}" has {channels}.')
             elif kind not in SCALES:
@@ -77,7 +79,8 @@ class Scaling:
         spans = cache.spans(field, rows, train)
         scalers: list[Any] = [None] * len(encoded.dictionary)
         for code in np.unique(codes[selected]):
-            scalers[code] = Scaler(cache.moments(field, spans.take(slice(edges[code], edges[code + 1]))), kind)
+            own = spans.take(slice(edges[code], edges[code + 1]))  # empty where a time split left it no training rows
+            scalers[code] = Scaler(cache.moments(field, own), kind) if own.lengths.any() else self.scaler(field, kind)
         return encoded.dictionary.to_pylist(), codes, scalers
 
     def apply(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray, alone: bool) -> None:

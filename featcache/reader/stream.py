@@ -71,17 +71,18 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
                 "and stall DDP. Use Loader, or pass drop_last=True.",
                 stacklevel=2,
             )
-        share = share[worker.id :: worker.num_workers] if worker else share
+        mine = slice(worker.id, None, worker.num_workers) if worker else slice(None)
+        share, given = range(share.start, len(self.dataset), share.step)[mine], len(share[mine])
         # A new worker has a new seed and an old count; a persistent one, an old seed and a new count.
         random = np.random.default_rng([self.seed, self._passes, worker.seed if worker else 0, share.start])
         self._passes += 1
-        return self._items(share, random)
+        return self._items(share, given, random)
 
-    def _items(self, share: range, random: np.random.Generator) -> Iterator[dict[str, Any]]:
+    def _items(self, share: range, given: int, random: np.random.Generator) -> Iterator[dict[str, Any]]:
         order = self._order(share, random) if self.shuffle else None
         done, step = 0, 1
-        while done < len(share):
-            places = np.arange(done, min(done + step, len(share)))
+        while done < given:  # `drop_last` leaves out the last of this epoch's order
+            places = np.arange(done, min(done + step, given))
             indices = (share.start + share.step * (places if order is None else order[places])).tolist()
             if self.shuffle and self.dataset._crop:
                 indices = list(map(Draw.of, indices, random.integers(2**63, size=len(indices)).tolist()))

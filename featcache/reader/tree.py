@@ -7,7 +7,7 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from featcache.errors import UsageError, some, unknown
-from featcache.reader.view import View
+from featcache.reader.view import View, own_getitem
 
 
 class Tree:
@@ -29,14 +29,14 @@ class Tree:
                 raise UsageError(f"The Subset has indices outside its dataset of {size:,} items.")
             self._indices = self._indices % size
         self.views: list[View] = [view for branch in self.branches for view in branch.views] or [dataset]
-        # A subclass with a __getitem__ of its own must be asked item by item.
-        standard = type(dataset).__getitem__.__module__.startswith(("featcache.", "torch."))
-        self.opaque: bool = not standard or any(branch.opaque for branch in self.branches)
+        # A wrapper with a __getitem__ of its own cannot be seen through, and is asked item by item.
+        self.opaque: bool = any(own_getitem(dataset) or branch.opaque for branch in self.branches)
         self._refuse_mismatch()
 
     def _refuse_mismatch(self) -> None:
         def layout(view: View) -> dict[str, Any]:
-            return {name: (field.served.name, field.shape) for name in view.fields for field in [view._about(name)]}
+            spans = view._locate(np.zeros(1, np.int64), None).spans
+            return {key: (view._about(name).served.name, view._about(name).shape) for key, (name, _) in spans.items()}
 
         first = self.views[0]
         for other in self.views[1:]:
@@ -80,20 +80,26 @@ class Tree:
 
     def weights(self, weights: Any) -> np.ndarray:
         """A weight per item, from a column to balance, `{column: {value: share}}`, or a share per dataset."""
+        if isinstance(weights, Mapping) and (
+            len(weights) != 1 or not isinstance(next(iter(weights.values())), Mapping)
+        ):
+            raise UsageError('A dict of `weights` names one column, as in {"label": {"dog": 2, "cat": 1}}.')
         if isinstance(weights, str | Mapping):
             column, shares = (weights, None) if isinstance(weights, str) else next(iter(weights.items()))
             numbers: dict[str, int] = {}
             codes = np.array(
                 [numbers.setdefault(v, len(numbers)) for v in self.gather(lambda view: view._labels(column))]
             )
-            if shares is not None and not isinstance(shares, Mapping):
-                raise UsageError('A dict of `weights` has the form {"label": {"dog": 2, "cat": 1}}.')
             named = {str(value): share for value, share in (shares or {}).items()}
             for value in named.keys() - numbers.keys():
                 raise unknown(f'value of "{column}"', value, numbers)
             return (np.array([named.get(value, 1) for value in numbers]) / np.bincount(codes))[codes]
-        values = np.asarray(weights, np.float64)
-        if isinstance(self.dataset, ConcatDataset) and values.shape == (len(self.branches),):
+        values = np.asarray(weights)
+        if (
+            isinstance(self.dataset, ConcatDataset)
+            and values.shape == (len(self.branches),)
+            and values.dtype.kind in "fi"
+        ):
             sizes = np.diff([0, *self.dataset.cumulative_sizes])
             return np.repeat(values / np.maximum(sizes, 1), sizes)
         return values

@@ -18,6 +18,18 @@ from featcache.store.description import Field
 from featcache.store.scaler import Scaler
 
 
+def check_whole(**arguments: tuple[Any, int]) -> None:
+    """Each argument is a value and the least that it may be."""
+    for name, (value, least) in arguments.items():
+        if not isinstance(value, int | np.integer) or value < least:
+            raise UsageError(f"`{name}` is {value!r}; expected a whole number from {least}.")
+
+
+def own_getitem(dataset: Any) -> bool:
+    """Whether a subclass has a `__getitem__` of its own, which must not be bypassed."""
+    return not type(dataset).__getitem__.__module__.startswith(("featcache.", "torch."))
+
+
 class Pick(NamedTuple):
     """Where some items lie."""
 
@@ -96,9 +108,11 @@ class View(Dataset[dict[str, Any]]):
         return self._fetch([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
-        if type(self).__getitem__.__module__.startswith("featcache."):
-            return self._fetch(indices)
-        return [self[index] for index in indices]  # a subclass's own __getitem__ must not be bypassed
+        if len(indices) and isinstance(indices[0], list):
+            raise UsageError(
+                "Got batches where indices belong. Pass a LengthSampler as `batch_sampler`, not `sampler`."
+            )
+        return [self[index] for index in indices] if own_getitem(self) else self._fetch(indices)
 
     def _about(self, field: str) -> Field:
         return self._cache.description.field(field)

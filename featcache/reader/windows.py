@@ -9,7 +9,7 @@ import numpy as np
 
 from featcache.errors import UsageError, count, some
 from featcache.reader.dataset import FeatureDataset
-from featcache.reader.view import Pick, View
+from featcache.reader.view import Pick, View, check_whole, own_getitem
 from featcache.store.cache import Spans
 
 
@@ -22,13 +22,15 @@ class WindowDataset(View):
     """
 
     def __init__(self, dataset: FeatureDataset, size: int, stride: int = 1, horizon: int = 0) -> None:
-        if not isinstance(dataset, FeatureDataset) or dataset._crop:
-            raise UsageError("WindowDataset takes a FeatureDataset without `crop`. To select items, use its `where`.")
-        if (
-            not all(isinstance(n, int | np.integer) for n in (size, stride, horizon))
-            or min(size, stride, horizon + 1) < 1
-        ):
-            raise UsageError("`size` and `stride` must be whole numbers from 1, and `horizon` from 0.")
+        if not isinstance(dataset, FeatureDataset):
+            raise UsageError(
+                f'WindowDataset takes a FeatureDataset("cache", where=...); found {type(dataset).__name__}.'
+            )
+        if dataset._crop or own_getitem(dataset):
+            raise UsageError(
+                "Windows are cut from the cache itself, past any `crop` or `__getitem__`. Use `transform`."
+            )
+        check_whole(size=(size, 1), stride=(stride, 1), horizon=(horizon, 0))
         if "start" in dataset._columns.names:
             raise UsageError('The column "start" collides with the one that windows add. Leave it out with `columns`.')
         self.dataset, self.size, self.stride, self.horizon = dataset, size, stride, horizon
@@ -65,11 +67,13 @@ class WindowDataset(View):
         spans = {}
         for name, ratio in self._ratios.items():
             whole = self._cache.spans(name, rows)
+            own = self._cache.spans(name, rows, split) if (split := self.dataset._in_time) else whole
+            ends = own.starts + own.lengths  # a finer field must not reach past the split by rounding
             spans[name] = name, whole
             for key, at, size in ((name, 0, self.size), (f"{name}_future", self.size, self.horizon)):
                 if ratio and size:
-                    first = np.minimum(np.rint((starts + at) * ratio).astype(np.int64), whole.lengths)
-                    spans[key] = name, Spans(rows, first, np.minimum(round(size * ratio), whole.lengths - first))
+                    first = np.minimum(np.rint((starts + at) * ratio).astype(np.int64), ends)
+                    spans[key] = name, Spans(rows, first, np.minimum(round(size * ratio), ends - first))
         return Pick(rows, spans, {"start": starts})
 
     def _identity(self) -> Iterator[Any]:

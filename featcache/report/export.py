@@ -1,11 +1,13 @@
 """The manifest as CSV."""
 
 import csv
+import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from featcache.errors import UsageError
 from featcache.store.cache import Cache
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -13,12 +15,19 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 def write_csv(cache: Cache, path: Path) -> None:
     """A row per item. Text that a spreadsheet would run gets a leading apostrophe, and all text is quoted."""
+    if path.exists() and path.stat().st_size and not _is_export(path):
+        raise UsageError(f"{path} exists, and is not an earlier export. Give another name, or remove it.")
     table = cache.manifest.select(cache.public)
     with open(path, "w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(map(_cell, table.column_names))
         for batch in table.to_batches(65536):
             writer.writerows(zip(*(map(_cell, column.to_pylist()) for column in batch.columns)))
+
+
+def _is_export(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return bool(re.fullmatch(rb'"id",.*_length"\r\n', file.readline()))
 
 
 def _cell(value: Any) -> Any:

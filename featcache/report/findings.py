@@ -45,23 +45,33 @@ def _finding(cache: Cache, kind: str, rows: np.ndarray, message: str) -> Finding
     }
 
 
-def _duplicates(cache: Cache) -> Iterator[Finding]:
-    content = cache.array("_content")
+def _repeats(cache: Cache, content: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose content another has too, equal ones together, and whether each has one in another split."""
     ordered = np.sort(content)
     if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
-        return
+        return np.zeros(0, int), np.zeros(0, bool)
     rows = np.flatnonzero(repeated[np.minimum(np.searchsorted(repeated, content), len(repeated) - 1)] == content)
     rows = rows[np.argsort(content[rows], kind="stable")]
-    leaks = np.zeros(len(rows), bool)
-    if "split" in cache.names:
-        splits = to_numpy(cache.column("split").indices)[rows]
-        starts = np.flatnonzero(np.append(True, content[rows][1:] != content[rows][:-1]))
-        mixed = np.minimum.reduceat(splits, starts) != np.maximum.reduceat(splits, starts)
-        leaks = np.repeat(mixed, np.diff(np.append(starts, len(rows))))
+    if "split" not in cache.names:
+        return rows, np.zeros(len(rows), bool)
+    splits = to_numpy(cache.column("split").indices)[rows]
+    starts = np.flatnonzero(np.append(True, content[rows][1:] != content[rows][:-1]))
+    mixed = np.minimum.reduceat(splits, starts) != np.maximum.reduceat(splits, starts)
+    return rows, np.repeat(mixed, np.diff(np.append(starts, len(rows))))
+
+
+def _duplicates(cache: Cache) -> Iterator[Finding]:
+    rows, leaks = _repeats(cache, cache.array("_content"))
     yield _finding(
         cache, "leak", rows[leaks], "{n} are duplicates of the same content in different splits, which leaks"
     )
     yield _finding(cache, "duplicate", rows[~leaks], "{n} are duplicates: each has the same content as another")
+    sources = {
+        field.recipe["source"]: name for name, field in cache.description.fields.items() if field.recipe["source"]
+    }
+    for name in sources.values() if len(sources) > 1 else ():  # one file of a pair is stored once, however often used
+        rows, leaks = _repeats(cache, cache.array(f"_{name}_offset") << 24 | cache.array(f"_{name}_shard"))
+        yield _finding(cache, "leak", rows[leaks], f'{{n}} share the source of "{name}" with an item in another split')
 
 
 def _classes(cache: Cache) -> Iterator[Finding]:

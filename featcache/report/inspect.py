@@ -17,6 +17,7 @@ from featcache.store.shard import read_shard
 
 PERCENTILES = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}
 BATCH_SIZE, PADDING_SAMPLE, BINS = 32, 100_000, 24
+QUICK_CHECK = 1 << 27  # bytes of manifest whose checksum is checked unasked
 
 
 def inspect(
@@ -26,7 +27,11 @@ def inspect(
     is_shard = path.is_file() and path.name != NAME
     if is_shard and (item or export):
         raise UsageError("A shard knows no ids or columns. For --item and --export, give the cache folder.")
+    if export and export.suffix.lower() != ".csv":
+        raise UsageError(f"--export writes CSV, so give a name that ends in .csv instead of {export}.")
     cache = None if is_shard else Cache(path)
+    if cache and (verify or os.path.getsize(cache.path / cache.description.manifest) < QUICK_CHECK):
+        verifying.check_manifest(cache)
     summary = _cache(cache) if cache else _shard(path)
     if cache:
         summary["damaged"] = verifying.damage(cache, thorough=verify)

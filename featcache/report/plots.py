@@ -181,6 +181,7 @@ def _values(axis: Any, values: np.ndarray, about: Field, title: str) -> None:
             interpolation="nearest" if len(values) < 1000 else "auto",
             vmin=low,
         )
+        axis.yaxis.set_major_locator(MaxNLocator(6, integer=True))
         axis.set_ylabel("channel, standardised" if kind in ("series", "rows", "mfcc") else "channel")
         return
     group = len(values) // 4000 + 1  # a long line is drawn through the extremes of each group of rows

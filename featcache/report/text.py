@@ -8,7 +8,7 @@ from featcache.errors import count, size_text, some, time_text
 
 BARS = " ▁▂▃▄▅▆▇█"
 WIDTH = 110
-UNSHOWN = ("kind", "dtype", "pins", "found", "grouped", "pad_value", "encoding")
+UNSHOWN = ("kind", "dtype", "pins", "literal", "found", "grouped", "pad_value", "encoding")
 
 
 def as_text(summary: dict[str, Any]) -> str:
@@ -78,7 +78,7 @@ def _item(item: dict[str, Any]) -> Iterator[str]:
         yield _line(f"  {name}", str(value))
     for name, field in item["fields"].items():
         values = ", ".join(f"{key} {field[key]:.4g}" for key in ("min", "mean", "max") if field[key] is not None)
-        yield _line("Field", f"{name}: {field['dtype']} {field['shape']}, {values}")
+        yield _line("Field", f"{name}: {field['dtype']} {field['shape']} {values}")
         if "seconds" in field:
             yield _line("  source", f"{field['seconds']:.3f} s at {field['source_rate']} Hz, peak {field['peak']:.3g}")
         yield _line("  shard", field["shard"])

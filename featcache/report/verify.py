@@ -14,13 +14,17 @@ from featcache.store.shard import DATA_OFFSET, checksum, read_shard
 from featcache.threads import threads
 
 
+def check_manifest(cache: Cache) -> None:
+    path = cache.path / cache.description.manifest
+    if path.name != f"manifest-{checksum(path)}.arrow":
+        raise CacheError(f"{path} is damaged: its checksum differs. Run `featcache build` again to repair it.")
+
+
 def damage(cache: Cache, thorough: bool) -> list[dict[str, str]]:
     """The files with a wrong size; if `thorough`, also those with a wrong checksum or offset."""
     description = cache.description
     problems = {f"shards/{entry.name}": _size(cache.path, entry) for entry in description.shards}
     if thorough:
-        if description.manifest != f"manifest-{checksum(cache.path / description.manifest)}.arrow":
-            return [{"file": description.manifest, "reason": "its checksum differs"}]
         places = [_places(cache, name) for name in description.fields]
 
         def check(number: int) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from featcache.errors import CacheError, unknown
+from featcache.errors import CacheError, UsageError, unknown
 from featcache.store.arrow import to_numpy
 from featcache.store.description import Description, load_description
 from featcache.store.files import ShardFiles
@@ -39,6 +39,8 @@ class Cache:
         self.description = description or load_description(path)
         self.path = Path(path).absolute() if Path(path).is_dir() else Path(path).absolute().parent
         self.manifest = open_manifest(self.path / self.description.manifest) if manifest is None else manifest
+        if self.manifest.num_rows != self.description.items:
+            raise CacheError(f"cache.json and the manifest in {self.path} disagree. Run `featcache build` again.")
         self.files = ShardFiles(self.path / "shards", self.description.shards)
         self.names = set(self.manifest.schema.names)
         self.public = [*self.description.columns, *(f"{name}_length" for name in self.description.fields)]
@@ -60,6 +62,8 @@ class Cache:
     def split_rows(self, split: str | None) -> np.ndarray:
         """The manifest rows in a split. A time split holds a part of every item."""
         splits = list(self.description.splits)
+        if split is not None and not splits:
+            raise UsageError(f'{self.path} has no splits, so no "{split}". Leave `split` out, or build it with one.')
         if split is not None and split not in splits:
             raise unknown("split", split, splits)
         if split is None or self.description.time_split:

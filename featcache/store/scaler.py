@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from featcache.errors import unknown
+from featcache.errors import UsageError, unknown
 from featcache.store.moments import FOLDED_WIDTH, summarise
 
 SCALES = ("standard", "minmax", "item")
@@ -31,8 +31,8 @@ class Scaler:
     def __init__(self, moments: Any, kind: str = "standard") -> None:
         if kind not in SCALES:
             raise unknown("scale", kind, SCALES)
-        self.kind = kind
-        self.count, self.mean, squares, self.min, self.max = np.array(moments, dtype=np.float64)
+        self.kind, self._moments = kind, np.array(moments, dtype=np.float64)
+        self.count, self.mean, squares, self.min, self.max = self._moments
         varies = self.max > self.min
         self.std = np.where(varies, np.sqrt(squares / np.maximum(self.count, 1)), 0)
         self.offset = np.where(self.count > 0, np.where(varies & (kind != "minmax"), self.mean, self.min), 0)
@@ -42,11 +42,24 @@ class Scaler:
 
     def transform(self, values: Any) -> Any:
         """Scale a tensor or array whose last axis is the channels."""
+        self._check(values)
         return _like(values, (_widened(values) - _like(values, self.offset, True)) / _like(values, self.scale, True))
 
     def inverse_transform(self, values: Any) -> Any:
         """Undo `transform`, as for a model's predictions."""
+        self._check(values)
         return _like(values, _widened(values) * _like(values, self.scale, True) + _like(values, self.offset, True))
+
+    def channel(self, number: int) -> "Scaler":
+        """The scaler of one channel, as for a forecast of only that."""
+        return Scaler(self._moments[:, [number]], self.kind)
+
+    def _check(self, values: Any) -> None:
+        if (channels := len(self.offset)) > 1 and tuple(np.shape(values)[-1:]) != (channels,):
+            raise UsageError(
+                f"Expected {channels} channels on the last axis; found shape {list(np.shape(values))}. "
+                "For one channel, use scaler.channel(number)."
+            )
 
     def apply(self, values: np.ndarray) -> None:
         """Scale contiguous floats in place."""
