@@ -1,10 +1,11 @@
 """Start-up, rebuilds, memory, and ten times the size."""
 
+import shutil
 import sys
 import tempfile
 
 from benchmarks import builds, corpora
-from benchmarks.measure import FEATCACHE, Row, run, watched
+from benchmarks.measure import FEATCACHE, Row, best, run, watched
 from benchmarks.reading import worker_memory
 
 OPEN = """
@@ -32,7 +33,10 @@ def startup(bench):
     yield Row("`inspect`, 3,000 items", bench.process([*FEATCACHE, "inspect", bench.out], keep, 7), "s", torch, 5)
     yield Row("`inspect --verify`, 1.2 GB", bench.process([*FEATCACHE, "inspect", bench.out, "--verify"], keep), "s")
     run(builds.command(bench, builds.clips(bench)(), builds.LOGMEL, "--set", "items.files=**/*[0-2]?.wav"))
-    yield Row("`prune` of that cache to a third", bench.process([*FEATCACHE, "prune", bench.out], keep, 1), "s")
+    copying = best(lambda: shutil.copytree(bench.out, bench.out.with_name("copy")), 1)
+    shutil.rmtree(bench.out.with_name("copy"))
+    pruning = bench.process([*FEATCACHE, "prune", bench.out], keep, 1)
+    yield Row("`prune` of that cache to a third", pruning, "s", {"copying it": copying})
 
 
 def memory(bench):
@@ -58,7 +62,8 @@ def large(bench):
     if bench.wants("clips"):
         runs = []
         for files in (100_000, 1_000_000):
-            source = builds.clips(bench, files=files, seconds=(0.05, 0.12))()
+            # Beside the output, so in RAM: a million small files would not stay in the page cache.
+            source = corpora.audio(bench.out.parent, "wav", 16000, 1, bench.sized(files), 0.05, 0.12)
             command = builds.command(bench, source, builds.LOGMEL)
             runs.append(min((bench.clear(), watched(command))[1] for _ in range(2)))
             yield Row(f"{files:,} clips of 0.1 s: build", runs[-1][0], "s")
@@ -74,6 +79,7 @@ def large(bench):
         yield Row("1,000,000 clips: parent's share of the CPU", 100 * runs[1][1] / sum(runs[1][1:3]), "%")
         yield Row("1,000,000 clips: open", _opening(bench), "s", goal=0.1)
         yield Row("1,000,000 clips: `inspect`", bench.process([*FEATCACHE, "inspect", bench.out], keep), "s")
+        shutil.rmtree(source.parent)
     if bench.wants("rows"):
         times, private = [], []
         for rows in (500_000, 5_000_000):

@@ -23,7 +23,7 @@ def folder_config(folder: Path, find: Callable[[str], list[str]]) -> dict[str, A
         )
     files = find(globs[kind])
     config: dict[str, Any] = {"items": {"files": globs[kind]}, "fields": {"features": {"kind": kind}}}
-    folders = {tuple(file.split("/")[:-1]) for file in files} - {()}
+    folders = {tuple(folder.split("/")) for folder in {file.rpartition("/")[0] for file in files} if folder}
     tops, depths, pattern = {folder[0].lower() for folder in folders}, set(map(len, folders)), "*"
     if (
         len(tops) > 1 and TRAIN in tops and tops <= set(USUAL) and depths in ({1}, {2})

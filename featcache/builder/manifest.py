@@ -30,8 +30,8 @@ def add_item_columns(listing: Listing, placed: dict[str, Placed]) -> None:
     block = listing.block
     for name in listing.inside:
         found: list[Any] = [None] * len(listing.ids)
-        for facts in (each.facts for each in placed.values() if each.facts):
-            found = [value or fact.get("constants", {}).get(name.casefold()) for value, fact in zip(found, facts)]
+        for constants in (each.facts["constants"] for each in placed.values() if "constants" in each.facts):
+            found = [value or own.get(name.casefold()) for value, own in zip(found, constants)]
         block = replace(block, table=block.table.append_column(name, pa.array(found, items.TEXT)))
         listing.textual.add(name)
     for name in item_columns(listing.config):  # one program writes 1 where another writes 1.0
@@ -91,8 +91,8 @@ def assemble(
         hidden[f"_{name}_shard"] = np.array([numbers.get(own.name, -1) for own in each.shards], np.int32)[shard]
         hidden[f"_{name}_offset"], hidden[f"_{name}_moments"] = kept(each.offset), kept(each.moments)
         for fact, dtype in FACTS.items():
-            if each.facts and fact in each.facts[rows[0]]:
-                hidden[f"_{name}_{fact}"] = kept(np.array([own.get(fact, 0) for own in each.facts], dtype))
+            if fact in each.facts:
+                hidden[f"_{name}_{fact}"] = kept(each.facts[fact].astype(dtype))
         rate, clock = recipe.frame_rate, "seconds" if recipe.frame_rate else None
         if not rate:  # fields that are as long as each other in every item are taken to be aligned
             twin = next(

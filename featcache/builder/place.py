@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -35,7 +34,7 @@ class Placed:
     moments: np.ndarray
     content: np.ndarray  # 64 bits of the input's hash
     fresh: np.ndarray  # whether this build computed it
-    facts: list[dict[str, Any]] = field(default_factory=list)
+    facts: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def place(plan: Plan, name: str, old: list[Shard], new: list[Shard]) -> Placed | None:
@@ -72,7 +71,7 @@ def place(plan: Plan, name: str, old: list[Shard], new: list[Shard]) -> Placed |
             "Return one dtype and one number of channels, with time first."
         ),
     )
-    facts = [fact for each in shards for fact in each.index.facts]
+    facts = {name: np.concatenate([each.index.facts[name] for each in shards]) for name in shards[0].index.facts}
     return Placed(
         dtype,
         shape,
@@ -83,7 +82,7 @@ def place(plan: Plan, name: str, old: list[Shard], new: list[Shard]) -> Placed |
         np.concatenate([each.index.moments for each in shards])[entry],
         np.frombuffer(bytes.fromhex("".join(key[:16] if key else "0" * 16 for key in keys)), np.uint64),
         found & (shard >= sum(each.index.fingerprint == fingerprint for each in old)),
-        [facts[at] for at in entry.tolist()],
+        {name: values[entry] for name, values in facts.items()},
     )
 
 

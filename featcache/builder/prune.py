@@ -123,7 +123,7 @@ def _repack(cache: Cache, writer: Writer) -> int:
 
 
 def _copy(cache: Cache, number: int, old: Shard, live: np.ndarray, writer: Writer) -> Shard:
-    index = msgspec.structs.replace(old.index, keys=[], moments=[], facts=[])
+    index = msgspec.structs.replace(old.index, keys=[], moments=[], facts={})
     width = np.empty((1, *index.shape), index.dtype).nbytes
 
     def read(start: int, stop: int) -> np.ndarray:
@@ -136,5 +136,5 @@ def _copy(cache: Cache, number: int, old: Shard, live: np.ndarray, writer: Write
         for at in live.tolist():
             first, end, step = int(old.offsets[at]), int(old.offsets[at + 1]), COPY_BYTES // width + 1
             blocks = (read(start, min(start + step, end)) for start in range(first, end, step))
-            file.add(old.index.keys[at], blocks, old.index.facts[at])
+            file.add(old.index.keys[at], blocks, {name: values[at] for name, values in old.index.facts.items()})
         return file.finish(cache.path / "shards")

@@ -110,7 +110,7 @@ def _shard(path: Path) -> dict[str, Any]:
     shard = read_shard(path)
     index, lengths = shard.index, np.diff(shard.offsets)
     field = {"kind": index.recipe.get("kind"), "shape": [None, *index.shape], "dtype": index.dtype, "rate": None}
-    seconds = sum(fact.get("seconds", 0) for fact in index.facts)
+    seconds = sum(index.facts.get("seconds", ()))
     return {
         "path": str(path),
         "format": index.format,

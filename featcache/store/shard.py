@@ -48,7 +48,7 @@ class Index(msgspec.Struct):
     shape: tuple[int, ...]  # of one row: () or (channels,)
     keys: list[str] = []  # one per item, or one for a whole block of table rows
     moments: list[int] = []  # per key, the byte offset of its moments, or -1
-    facts: list[dict[str, Any]] = []  # per key, what was learned about its input
+    facts: dict[str, list[Any]] = {}  # what was learned about the inputs, each with a value per key
 
 
 @dataclass
@@ -100,7 +100,8 @@ class ShardWriter:
 
     def _note(self, key: str, lengths: np.ndarray, facts: dict[str, Any], moments: int) -> None:
         self.index.keys.append(key)
-        self.index.facts.append(facts)
+        for name, value in facts.items():
+            self.index.facts.setdefault(name, []).append(value)
         self.index.moments.append(moments)
         self._lengths.append(lengths)
 
