@@ -142,7 +142,10 @@ def inspect(
 
         keep_pandas_out()
         summary = examine(path, item=item, verify=verify, plot=plot, export=export)
-        _print_json(summary) if as_json else print(printable(as_text(summary)))
+        if as_json:
+            _print_json(summary)
+        else:
+            print(printable(as_text(summary)))
         if summary.get("damaged"):
             say(f"Error: {path} is damaged. Building the cache again repairs exactly that.")
             raise typer.Exit(1)

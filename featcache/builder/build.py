@@ -14,6 +14,7 @@ from featcache.builder import splits
 from featcache.builder.commit import Writer, arrow_bytes, open_for_writing, serialise
 from featcache.builder.estimate import estimate
 from featcache.builder.folder import folder_config
+from featcache.builder.ids import item_ids
 from featcache.builder.listing import Listing, list_items
 from featcache.builder.manifest import add_item_columns, add_statistics, assemble
 from featcache.builder.outcome import Report, closing_summary, failure_text
@@ -72,21 +73,10 @@ def build(
         placed = _place(plan, old, new, writer)
         rows = _settle(plan, placed, last, skip_bad, report)
 
-        manifest, description, absent = assemble(listing, placed, rows, report.failed, last)
-        content = serialise(manifest, description)
-        add_statistics(cache, manifest, description, last)
-        if not writer.put(SOURCES, encode_sources(plan.sources())) and (stock.rechecked or new):
-            os.utime(cache / SOURCES)  # its time says when the shards were last known to be whole
-        if absent is not None and (len(absent) or last.absent is not None):
-            writer.put(ABSENT, arrow_bytes(absent.combine_chunks()))
-        elif last.description and last.description.config["split"] != description.config["split"]:
-            (cache / ABSENT).unlink(missing_ok=True)
-        flushed = stock.committed.keys() | {shard.name for shard in new}
-        writer.commit(content, description, [entry.name for entry in description.shards if entry.name not in flushed])
-        committed = Cache(cache, description, manifest)
-        _describe(committed, len(content), last, report)
+        committed = _commit(plan, placed, rows, report.failed, stock, new, writer)
+        _describe(committed, last, report)
     report.seconds = time.perf_counter() - began
-    tell(closing_summary(report, description, Path(output), int(committed.array(f"{next(iter(placed))}_length").sum())))
+    tell(closing_summary(report, committed))
     return report
 
 
@@ -107,7 +97,7 @@ def _list(input: Any, settings: Any, last: Last, tell: Callable[[str], None]) ->
     notes: list[str] = []
     earlier = {name: field.recipe for name, field in last.description.fields.items()} if last.description else {}
     listing = list_items(configs.parse(raw, name), base, search, earlier, notes)
-    config = listing.config
+    listing.ids, config = item_ids(listing), listing.config
     if is_folder:
         fields = ", ".join(f"{name} ({recipe.kind})" for name, recipe in config.fields.items())
         labels = (
@@ -165,19 +155,44 @@ def _settle(plan: Plan, placed: dict[str, Placed], last: Last, skip_bad: bool, r
     raise BuildError(f"{bad * bool(report.failed)}Nothing was committed. {way_out}.", report)
 
 
+def _commit(
+    plan: Plan,
+    placed: dict[str, Placed],
+    rows: np.ndarray,
+    skipped: list[Failure],
+    stock: Stock,
+    new: list[Shard],
+    writer: Writer,
+) -> Cache:
+    """Write what differs from the last commit, `cache.json` last."""
+    folder, last = writer.cache, stock.last
+    manifest, description, absent = assemble(plan.listing, placed, rows, skipped, last)
+    content = serialise(manifest, description)
+    add_statistics(folder, manifest, description, last)
+    if not writer.put(SOURCES, encode_sources(plan.sources())) and (stock.rechecked or new):
+        os.utime(folder / SOURCES)  # its time says when the shards were last known to be whole
+    if absent is not None and (len(absent) or last.absent is not None):
+        writer.put(ABSENT, arrow_bytes(absent.combine_chunks()))
+    elif last.description and last.description.config["split"] != description.config["split"]:
+        (folder / ABSENT).unlink(missing_ok=True)
+    flushed = stock.committed.keys() | {shard.name for shard in new}
+    writer.commit(content, description, [entry.name for entry in description.shards if entry.name not in flushed])
+    return Cache(folder, description, manifest)
+
+
 def _failures(listing: Listing) -> list[Failure]:
     rows = sorted(listing.failures)
     ids = listing.ids.take(np.array(rows, np.int64)).to_pylist()
     return [Failure(name, listing.failures[row]) for name, row in zip(ids, rows)]
 
 
-def _describe(cache: Cache, manifest_bytes: int, last: Last, report: Report) -> None:
+def _describe(cache: Cache, last: Last, report: Report) -> None:
     description = cache.description
     report.committed = True
-    report.bytes = sum(entry.size for entry in description.shards) + manifest_bytes
+    report.bytes = cache.size()
     report.prunable_bytes = prunable_bytes(cache)
     audio = [name for name in description.fields if f"_{name}_seconds" in cache.names]
-    report.hours = float(cache.array(f"_{audio[0]}_seconds").sum()) / 3600 if audio else 0.0
+    report.hours = cache.hours() or 0.0
     if audio and (rows := np.flatnonzero(np.any([cache.array(f"_{name}_cancels") for name in audio], axis=0))).size:
         ids = some(cache.column("id").take(rows).to_pylist())
         report.warnings.append(f"the channels of {ids} cancel when averaged. Pick one with `channel: 0`.")

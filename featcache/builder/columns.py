@@ -60,7 +60,8 @@ def pick_columns(
         for name, reason in choose(block, reserved).items():
             reason = "excluded" if name.casefold() in excluded else reason
             votes[spelling[name]] += reason is None
-            reasons.setdefault(spelling[name], reason) if reason else None
+            if reason:
+                reasons.setdefault(spelling[name], reason)
     columns = tuple(name for name in known if 2 * votes[name] >= len(blocks))
     chosen = set(columns)
     left_out = some((f"{name} ({reasons.get(name, 'in few files')})" for name in known if name not in chosen), 12)

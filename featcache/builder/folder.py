@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from featcache.builder.columns import sample_blocks
-from featcache.builder.splits import TRAIN, USUAL
+from featcache.builder.splits import USUAL
 from featcache.errors import UsageError
 from featcache.inputs import decode, tables
 from featcache.inputs.channels import LABELS
 from featcache.inputs.layout import Dialect
 from featcache.inputs.series import constants_of
+from featcache.store.description import TRAIN
 
 
 def folder_config(folder: Path, find: Callable[[str], list[str]]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """From a config to its items: their ids and columns, and each field's recipe and inputs."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,18 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featcache.builder.columns import drop_together, pick_columns, sample_blocks, settle_series
-from featcache.builder.table import read_items
+from featcache.builder.table import Find, read_items
 from featcache.config import Config, Split, listed
 from featcache.errors import UsageError, some, unknown
 from featcache.features.tabular import Rows, Series
 from featcache.inputs import items
 from featcache.inputs.audio import Segment
-from featcache.inputs.files import fixed_folder
 from featcache.inputs.layout import Dialect
 from featcache.inputs.numbers import numbers
 from featcache.inputs.series import without_gaps
 from featcache.inputs.tables import Block, find_column
 
+FILE_INPUTS = ("audio", "series")
 INTERNAL_SUFFIXES = (
     "shard",
     "offset",
@@ -43,10 +42,10 @@ class Listing:
     config: Config  # with every recipe resolved
     base: Path
     block: Block  # a row per item, as it was read
-    ids: pa.Array
     textual: set[str]  # columns that were read as text, and may be numbers
     consumed: set[str]  # columns that become fields
     inside: list[str]  # columns that come from inside each item's file
+    ids: pa.Array = field(default_factory=lambda: pa.array([]))  # see `ids.py`
     sources: dict[str, list[str | None]] = field(default_factory=dict)  # by field
     segments: dict[str, list[Segment]] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)  # by row
@@ -67,64 +66,77 @@ def item_columns(config: Config) -> list[str]:
     return list(dict.fromkeys((*listed(config.labels), *listed(split and split.by), *listed(split and split.column))))
 
 
-def list_items(
-    config: Config, base: Path, find: Callable[[str], list[str]], earlier: dict[str, Any], notes: list[str]
-) -> Listing:
+class Uses:
+    """The columns that a config uses for something other than features."""
+
+    def __init__(self, config: Config) -> None:
+        settings, recipes = config.items, config.fields.values()
+        times = [getattr(recipe, key, None) for recipe in recipes for key in ("start", "end", "duration")]
+        templates = [recipe.source or "{path}" for recipe in recipes if recipe.reads in FILE_INPUTS]
+        # To find an item's inputs. The item table must have these.
+        self.locating = [*listed(settings.id), *listed(settings.group_by), *(t for t in times if isinstance(t, str))]
+        self.locating += [name for template in templates for name in items.PLACEHOLDER.findall(template)]
+        # For labels and splits. These may also lie inside each file.
+        self.describing = item_columns(config)
+        self.from_pattern = items.PLACEHOLDER.findall(settings.pattern or "")
+        integers = [recipe for recipe in recipes if "int" in (recipe.dtype or "") or getattr(recipe, "classes", None)]
+        row_labels = [name for recipe in integers for name in getattr(recipe, "channel_names", ())]
+        # Never chosen as channels by default.
+        self.reserved = {n.casefold() for n in (*self.locating, *self.describing, *self.from_pattern, *row_labels)}
+
+
+def list_items(config: Config, base: Path, find: Find, earlier: dict[str, Any], notes: list[str]) -> Listing:
     """`earlier` holds the recipes of the last build, by field. What was chosen for the user is added to `notes`."""
-    settings = config.items
     recipes = {name: _as_rows(recipe, config) for name, recipe in config.fields.items()}
-    templates = {name: r.source or "{path}" for name, r in recipes.items() if r.reads in ("audio", "series")}
-    times = [getattr(r, key, None) for r in recipes.values() for key in ("start", "end", "duration")]
-    needed = [*listed(settings.id), *listed(settings.group_by), *(time for time in times if isinstance(time, str))]
-    needed += [name for template in templates.values() for name in items.PLACEHOLDER.findall(template)]
-    wanted, from_pattern = item_columns(config), items.PLACEHOLDER.findall(settings.pattern or "")
-    integers = [r for r in recipes.values() if "int" in (r.dtype or "") or getattr(r, "classes", None)]
-    reserved = [*needed, *wanted, *from_pattern, *(name for r in integers for name in getattr(r, "channel_names", ()))]
-    folded = {name.casefold() for name in reserved}
+    uses = Uses(msgspec.structs.replace(config, fields=recipes))
 
     def settle_rows(first: Block, table: str) -> list[str]:
         """Fix the columns of `rows` fields from a table's first rows. Returns those to parse as floats."""
         for name, recipe in recipes.items():
             if isinstance(recipe, Rows):
-                recipes[name] = msgspec.structs.replace(
-                    recipe, columns=pick_columns(name, recipe, {table: first}, folded, notes)
-                )
-        return [name for name in _row_columns(recipes, "rows") if name.casefold() not in folded]
+                columns = pick_columns(name, recipe, {table: first}, uses.reserved, notes)
+                recipes[name] = msgspec.structs.replace(recipe, columns=columns)
+        return [name for name in _row_columns(recipes, "rows") if name.casefold() not in uses.reserved]
 
-    block, failures = read_items(settings, base, find, settle_rows)
-    textual = set(block.names if block.is_text else from_pattern)
+    block, failures = read_items(config.items, base, find, settle_rows)
     consumed = _row_columns(recipes, "rows")
-    block = _respell(
-        block, [*needed, *consumed, *_row_columns(recipes, "row")], [*wanted, "id", "split"], settings.files is None
-    )
-    if settings.group_by:
-        whole_rows = any(recipe.reads == "row" and not recipe.columns for recipe in recipes.values())
-        consumed += _row_columns(recipes, "row")
-        dropping = {name: r for name, r in recipes.items() if r.reads == "rows" and r.missing == "drop"}
-        block = without_gaps(block, _row_columns(dropping, "rows"))  # from every field, so that they stay aligned
-        block, varying = items.group(block, listed(settings.group_by), consumed, keep_varying=whole_rows)
-        for name in (name for name in (*needed, *wanted) if name in varying):
-            raise UsageError(f'Column "{name}" changes within a group of `group_by`, but must have one value per item.')
-        consumed += varying
-        notes += [f"Columns that change within a group are not kept: {some(varying, 8)}."] * bool(varying)
+    needed = [*uses.locating, *consumed, *_row_columns(recipes, "row")]
+    block = _respell(block, needed, [*uses.describing, "id", "split"], config.items.files is None)
+    if config.items.group_by:
+        block, consumed = _grouped(block, listed(config.items.group_by), recipes, uses, notes)
     if "split" in block.names and not config.split and "split" not in consumed:
         config = msgspec.structs.replace(config, split=Split(column="split"))
         notes.append('The column "split" gives the splits.')
-
     if config.split and config.split.time and any(getattr(r, "missing", "") == "interpolate" for r in recipes.values()):
         notes.append("Warning: `missing: interpolate` fills gaps from later rows, even across a split. ffill does not.")
 
-    textual = {name for name in block.names if block.is_text or name in textual or find_column(name, list(textual))}
-    kept = {*needed, *wanted} - {name for name in block.names if pa.types.is_nested(block.table[name].type)}
-    inside = [name for name in wanted if name not in block.names]
-    listing = Listing(config, base, block, pa.array([]), textual, set(consumed) - kept, inside, failures=failures)
-    for name, template in templates.items():
-        _add_sources(listing, name, template, recipes[name])
-    _settle_series(listing, recipes, folded, earlier, notes)
+    textual = {name for name in block.names if block.is_text or find_column(name, uses.from_pattern)}
+    inside = [name for name in uses.describing if name not in block.names]
+    consumed_only = set(consumed) - {*uses.locating, *uses.describing}
+    listing = Listing(config, base, block, textual, consumed_only, inside, failures=failures)
+    for name, recipe in recipes.items():
+        if recipe.reads in FILE_INPUTS:
+            _add_sources(listing, name, recipe.source or "{path}", recipe)
+    _settle_series(listing, recipes, uses.reserved, earlier, notes)
     listing.config = msgspec.structs.replace(config, fields={name: r.resolved(base) for name, r in recipes.items()})
     _refuse_collisions(listing)
-    listing.ids = _ids(listing)
     return listing
+
+
+def _grouped(
+    block: Block, keys: tuple[str, ...], recipes: dict[str, Any], uses: Uses, notes: list[str]
+) -> tuple[Block, list[str]]:
+    """Long format as a row per group, and the columns that do not stay in the manifest."""
+    dropping = {name: recipe for name, recipe in recipes.items() if recipe.reads == "rows" and recipe.missing == "drop"}
+    block = without_gaps(block, _row_columns(dropping, "rows"))  # from every field, so that they stay aligned
+    lists = [*_row_columns(recipes, "rows"), *_row_columns(recipes, "row")]
+    whole_rows = any(recipe.reads == "row" and not recipe.columns for recipe in recipes.values())
+    block, varying = items.group(block, keys, lists, keep_varying=whole_rows)
+    for name in (name for name in (*uses.locating, *uses.describing) if name in varying):
+        raise UsageError(f'Column "{name}" changes within a group of `group_by`, but must have one value per item.')
+    if varying:
+        notes.append(f"Columns that change within a group are not kept: {some(varying, 8)}.")
+    return block, lists + varying
 
 
 def _as_rows(recipe: Any, config: Config) -> Any:
@@ -218,52 +230,3 @@ def _refuse_collisions(listing: Listing) -> None:
             other = "a field" if name in config.fields and what == "Column" else "a name that featcache adds"
             raise UsageError(f'{what} "{name}" collides with {other}. Rename one of them.')
         taken[name] = None
-
-
-def _ids(listing: Listing) -> pa.Array:
-    settings, block = listing.config.items, listing.block
-    keys = listed(settings.id or ("id" if "id" in block.names else settings.group_by))
-    if keys:
-        ids = items.join([block.table[key] for key in keys], "/")
-    elif settings.files:
-        ids = _relative(items.as_text(block.table["path"]), listed(settings.files), listing.base)
-    elif listing.sources:
-        names = [pa.array(_source_ids(listing, name), items.TEXT) for name in listing.sources]
-        ids = names[0] if len(names[0].unique()) == len(block.table) else items.join(_distinct(names), "+")
-    else:
-        return pa.array(np.arange(len(block.table))).cast(items.TEXT)
-    listing.fail(np.flatnonzero(items.is_blank(ids)), lambda row: f"{block.where(row)}: the id is empty. Fill it in.")
-    ids = pc.fill_null(ids, "")
-    codes = ids.dictionary_encode().indices.to_numpy()
-    if codes.max() + 1 < len(codes):
-        first = np.unique(codes, return_index=True)[1][codes]
-        listing.fail(
-            np.flatnonzero(first != np.arange(len(codes))),
-            lambda row: (
-                f'{block.where(row)}: duplicate id "{ids[row]}", first at {block.where(first[row])}. '
-                "Remove one, or set `items.id` to a column of unique values."
-            ),
-        )
-    return ids
-
-
-def _distinct(arrays: list[pa.Array]) -> list[pa.Array]:
-    return [array for at, array in enumerate(arrays) if not any(map(array.equals, arrays[:at]))]
-
-
-def _source_ids(listing: Listing, name: str) -> list[Any]:
-    if name not in listing.segments:
-        return listing.sources[name]
-    return [segment_id(str(path), segment) for path, segment in zip(listing.sources[name], listing.segments[name])]
-
-
-def segment_id(name: str, segment: Segment) -> str:
-    return f"{name}@{segment[0]:.12g}-" + ("" if segment[1] is None else f"{segment[1]:.12g}")
-
-
-def _relative(paths: pa.Array, globs: tuple[str, ...], base: Path) -> pa.Array:
-    """Paths from an absolute glob, less the config's folder or else the glob's, so that ids survive a move."""
-    roots = [fixed_folder(os.path.expanduser(glob).replace(os.sep, "/"), base) for glob in globs]
-    root = "".join(os.path.commonprefix(roots).rpartition("/")[:2])
-    root = inside if root.startswith(inside := base.as_posix() + "/") else root
-    return pc.utf8_slice_codeunits(paths, len(root)) if os.path.isabs(root) else paths

@@ -17,7 +17,7 @@ from featcache.config import Split, listed
 from featcache.errors import UsageError
 from featcache.inputs import items
 from featcache.store.cache import Cache, time_bounds
-from featcache.store.description import Description, Failure, Field, ShardEntry
+from featcache.store.description import TRAIN, Description, Failure, Field, ShardEntry
 from featcache.store.mix import mix
 from featcache.store.shard import DATA_OFFSET, FORMAT, Shard
 from featcache.threads import threads
@@ -159,7 +159,7 @@ def _count_time_split(description: Description, columns: dict[str, Any]) -> None
 
 def add_statistics(folder: Path, manifest: pa.Table, description: Description, last: Last) -> None:
     """The moments of each float field's training rows."""
-    train = splits.TRAIN if description.splits else None
+    train = TRAIN if description.splits else None
     if train and train not in description.splits:
         return
     before = last.description

@@ -1,12 +1,12 @@
 """What a build reports."""
 
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from featcache.errors import count, size_text, time_text
-from featcache.store.description import Description, Failure
+from featcache.store.cache import Cache
+from featcache.store.description import Failure
 
 
 class Report(msgspec.Struct):
@@ -44,12 +44,14 @@ def failure_text(failed: list[Failure], most: int = 1000) -> str:
     )
 
 
-def closing_summary(report: Report, description: Description, output: Path, rows: int) -> str:
+def closing_summary(report: Report, cache: Cache) -> str:
+    description, output = cache.description, report.cache
+    rows = int(cache.array(f"{next(iter(description.fields))}_length").sum())
     amount = f"{time_text(report.hours * 3600)} of audio" if report.hours else count(rows, "row")
-    lines = [f"{output}: {count(report.items, 'item')}, {amount}, {size_text(report.bytes)}."]
     speed = f": {report.computed / report.seconds:,.0f} items/s" if report.computed else ""
     if report.hours and report.computed == report.items:
         speed += f", {report.hours * 3600 / report.seconds:,.0f}x real time"
+    lines = [f"{output}: {count(report.items, 'item')}, {amount}, {size_text(report.bytes)}."]
     lines += [f"Computed {report.computed:,} and reused {report.reused:,} in {time_text(report.seconds)}{speed}."]
     lines += [f"  {field}: computed {why}" for field, why in report.reasons.items() if why != f"{report.items:,} new"]
     if description.splits:
@@ -60,6 +62,6 @@ def closing_summary(report: Report, description: Description, output: Path, rows
     if report.prunable_bytes:
         lines += [f"`featcache prune {output}` would free {size_text(report.prunable_bytes)}."]
     split = ', split="train"' if "train" in description.splits else ""
-    path = msgspec.json.encode(str(output)).decode()
+    path = msgspec.json.encode(output).decode()
     load = f"loader = Loader(FeatureDataset({path}{split}), batch_size=32)"
     return "\n".join([*lines, "", "    from featcache import FeatureDataset, Loader", f"    {load}"])

@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from featcache.builder.listing import Listing, segment_id
+from featcache.builder.ids import segment_id
+from featcache.builder.listing import Listing
 from featcache.builder.work import Job, Receipt, Want, key_of
 from featcache.errors import DataError, UsageError
 from featcache.inputs.audio import OVERRUN, Recording
@@ -186,7 +187,7 @@ def examine(jobs: list[Job], measure: bool = False) -> None:
 
     def one(job: Job) -> None:
         with suppress(DataError), Source(str(job.path), job.name) as source:
-            job.digest, job.seconds = source.digest, Recording(source).seconds() if measure else job.seconds
+            job.digest, job.seconds = source.digest(), Recording(source).seconds() if measure else job.seconds
 
     with threads() as pool:
         list(pool.map(one, jobs))

@@ -1,5 +1,7 @@
 """Run tasks in this process, in joblib workers or on a cluster, and trace a dead worker to its file."""
 
+import atexit
+import gc
 import os
 import signal
 import threading
@@ -56,7 +58,7 @@ def _job_in_hand(scratch: Path, task: str) -> int | None:
     marker = marker_path(scratch, task)
     text = marker.read_bytes() if marker.exists() else b""
     marker.unlink(missing_ok=True)
-    return int(text) if text else None
+    return int.from_bytes(text) if text else None
 
 
 @contextmanager
@@ -119,6 +121,7 @@ def through_joblib(
 def _start_worker(parent: int, reads_tables: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers on Ctrl-C
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    atexit.register(gc.freeze)  # spares the collections at exit, which take long once torch is imported
     if reads_tables:
         from featcache.store.arrow import keep_pandas_out
 

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from featcache.config import Split, listed
 from featcache.errors import UsageError, count, some
 from featcache.inputs.items import TEXT, as_text, join
+from featcache.store.description import TRAIN
 
-TRAIN = "train"
 USUAL = (TRAIN, "val", "valid", "validation", "dev", "test")
 
 

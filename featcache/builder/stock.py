@@ -66,7 +66,7 @@ class Stock:
     """
 
     def __init__(self, cache: Path, last: Last) -> None:
-        self.folder = cache / "shards"
+        self.folder, self.last = cache / "shards", last
         self.committed = {entry.name: entry.size for entry in last.description.shards} if last.description else {}
         self.damaged: list[str] = []
         self.rechecked = False

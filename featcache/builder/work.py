@@ -1,5 +1,6 @@
 """What a worker does: load each input of a task once, and write one shard per recipe."""
 
+import mmap
 import os
 import threading
 from collections.abc import Iterator
@@ -98,12 +99,13 @@ def run_task(scratch: Path, task: str, jobs: list[Job], keep: bool = True) -> Re
 
     with ExitStack() as stack:
         try:
-            marker = stack.enter_context(open(marker_path(scratch, task), "xb", buffering=0))
+            file = stack.enter_context(open(marker_path(scratch, task), "x+b", buffering=0))
         except FileExistsError:
             return None
+        file.write(bytes(8))
+        marker = stack.enter_context(mmap.mmap(file.fileno(), 8))  # costs no system call for each job
         for number, job in enumerate(jobs):
-            marker.seek(0)
-            marker.write(b"%12d" % number)
+            marker[:] = number.to_bytes(8)
             receipt.digests.append(None)
             try:
                 for want, digest, item in inputs(job, scratch):
@@ -133,7 +135,7 @@ def inputs(job: Job, scratch: Path | None) -> Iterator[tuple[Want, str, Input]]:
         yield from ((want, str(job.digest), Input(job.name, given=job.row)) for want in job.wants)
         return
     with Source(job.path, job.name) as source:
-        digest, recording = source.digest, Recording(source, scratch)
+        digest, recording = source.digest(), Recording(source, scratch)
         # Wants of one segment are neighbours, so that they share its resampling.
         for want in sorted(job.wants, key=lambda want: str(want[1])) if job.wants[1:] else job.wants:
             yield want, digest, Input(job.name, source, recording, want[1])

@@ -99,9 +99,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def cast(self, values: np.ndarray, name: str) -> np.ndarray:
         """Computed values in the stored dtype."""
         dtype = np.dtype(self.dtype or "float32")
-        with np.errstate(all="ignore"):
-            out = values.astype(dtype, order="C", copy=False)
-        if dtype.kind in "iu" and (out != values).any():
+        out = values
+        if values.dtype != dtype or not values.flags.c_contiguous:
+            with np.errstate(all="ignore"):
+                out = values.astype(dtype, order="C")
+        if dtype.kind in "iu" and out is not values and (out != values).any():
             raise DataError(f"{name}: the result has values that {dtype} cannot hold. Use a wider `dtype`.")
         if dtype.kind == "f" and not np.isfinite(out).all():
             if np.isfinite(values).all():

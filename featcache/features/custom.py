@@ -180,7 +180,7 @@ def _digests(path: Path) -> list[str]:
     digests = []
     for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
         with Source(str(file)) as source:
-            digests.append(f"{file.relative_to(path)} {source.digest}")
+            digests.append(f"{file.relative_to(path)} {source.digest()}")
     return digests
 
 

@@ -42,7 +42,8 @@ class Spectral(AudioRecipe, frozen=True, kw_only=True):
         def compute(item: Input) -> Iterator[np.ndarray]:
             signal = item.audio(self.sample_rate, self.channel)
             for block in self.finish(lambda: self.frames(spectrum, signal), item):
-                yield self.cast(block, item.name)
+                # Samples of an ordinary size cannot overflow float32, so most blocks need no second look.
+                yield block if self.dtype == "float32" and item.facts["peak"] < 1e6 else self.cast(block, item.name)
 
         return compute
 

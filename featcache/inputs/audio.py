@@ -118,7 +118,7 @@ class Recording:
     def _measured(self, blocks: Iterator[np.ndarray], facts: dict[str, Any]) -> Iterator[np.ndarray]:
         length = 0
         for block in blocks:
-            peak = max(float(block.max()), -float(block.min()))
+            peak = max(block.item(block.argmax()), -block.item(block.argmin()))  # quicker than max() on short clips
             if not math.isfinite(peak):
                 raise DataError(f"{self._name} has samples that are NaN or infinite. Export it again.")
             if peak >= FULL_SCALE:

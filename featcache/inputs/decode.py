@@ -147,8 +147,9 @@ def _libsndfile(source: Source, part: io.BytesIO | None = None) -> Blocks:
         # soundfile seeks around every read of a seekable file, which restarts an MP3 decoder with a click.
         sound.seekable = lambda: False
         done, step = 0, BLOCK // sound.channels
+        dtype = "int16" if sound.subtype == "PCM_16" else "float32"  # libsndfile converts slowly
         try:
-            while len(block := sound.read(min(step, sound.frames - done), "float32", always_2d=True)):
+            while len(block := sound.read(min(step, sound.frames - done), dtype, always_2d=True)):
                 done += len(block)
                 yield sound.samplerate, block
         except soundfile.SoundFileError as error:

@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
+from stat import S_ISREG
 from typing import BinaryIO
 
 import xxhash
@@ -16,6 +16,7 @@ from featcache.errors import DataError
 
 IN_MEMORY = 1 << 25  # bytes up to which a file is read in one go
 MAX_CHOICES = 1000  # that the braces in a glob expand to
+OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 Stamp = tuple[int, int, int, int]
 
@@ -91,18 +92,24 @@ class Source:
 
     def __init__(self, path: str, name: str | None = None) -> None:
         self.path, self.name = path, name or path
-        with self.reading():
-            if not os.path.isfile(path):
-                raise self.error("is not a file" if os.path.exists(path) else "is missing", f"Check {path}")
-            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
-            self.size = os.fstat(self._file.fileno()).st_size
-            self.data = self._file.readall() if self.size <= IN_MEMORY else None
+        try:  # without blocking, since a named pipe would wait for its writer
+            self._file = io.FileIO(path, opener=lambda name, _: os.open(name, OPEN_FLAGS))
+            found = os.fstat(self._file.fileno())
+            self.size = found.st_size
+            data = self._file.read(self.size) if S_ISREG(found.st_mode) and self.size <= IN_MEMORY else None
+        except (OSError, ValueError) as error:
+            raise self._unreadable(error) from None
+        self.data = data if data is not None and len(data) == self.size else None
 
     def __enter__(self) -> "Source":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+
+    def _unreadable(self, error: Exception) -> DataError:
+        cause = f"cannot be read: {getattr(error, 'strerror', None) or error}"
+        return self.error("is missing" if isinstance(error, FileNotFoundError) else cause, f"Check {self.path}")
 
     def error(self, cause: str, way_out: str = "Replace the file") -> DataError:
         return DataError(f"{self.name} {cause}. {way_out}.")
@@ -113,7 +120,7 @@ class Source:
         try:
             yield
         except OSError as error:
-            raise self.error(f"cannot be read: {error.strerror or error}", "Check the file") from None
+            raise self._unreadable(error) from None
 
     def read(self, start: int, size: int) -> bytes:
         if self.data is not None:
@@ -129,9 +136,10 @@ class Source:
     def open(self) -> BinaryIO:
         return io.BytesIO(self.data) if self.data is not None else open(self.path, "rb")  # noqa: SIM115
 
-    @cached_property
     def digest(self) -> str:
+        if self.data is not None:
+            return xxhash.xxh3_128_hexdigest(self.data)
         digest = xxhash.xxh3_128()
         for start in range(0, self.size, 1 << 22):
-            digest.update(self.view(start, 1 << 22))
+            digest.update(self.read(start, 1 << 22))
         return digest.hexdigest()

@@ -6,9 +6,8 @@ import numpy as np
 
 from featcache.errors import UsageError, unknown
 from featcache.store.cache import Cache, Spans
+from featcache.store.description import TRAIN
 from featcache.store.scaler import SCALES, Scaler, standardise
-
-TRAIN = "train"
 
 
 class Scaling:

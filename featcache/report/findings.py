@@ -11,6 +11,7 @@ from featcache.errors import DataError, count, some
 from featcache.inputs.files import Source, stamp
 from featcache.store.arrow import to_numpy
 from featcache.store.cache import Cache
+from featcache.store.description import TRAIN
 from featcache.store.moments import COUNT, HIGH, LOW
 from featcache.store.sources import load_sources
 
@@ -111,7 +112,7 @@ def _sources(cache: Cache) -> Iterator[Finding]:
 
 def _digest(path: str) -> str | None:
     with suppress(DataError), Source(path) as source:
-        return source.digest
+        return source.digest()
     return None
 
 
@@ -140,7 +141,7 @@ def _constant_channels(cache: Cache, name: str) -> Iterator[Finding]:
         constant = np.flatnonzero((moments[COUNT] != 1) & ~(moments[HIGH] > moments[LOW]))
         names = some(np.array(field.channel_names, object)[constant], 8)
         message = f'"{name}" has {count(len(constant), "constant channel")} in training: {names}'
-        rows = cache.split_rows("train" if cache.description.splits else None) if len(constant) else constant
+        rows = cache.split_rows(TRAIN if cache.description.splits else None) if len(constant) else constant
         yield _finding(cache, "constant channel", rows, message)
 
 

@@ -80,14 +80,13 @@ def _cache(cache: Cache) -> dict[str, Any]:
     }
     lengths = cache.array(f"{next(iter(fields))}_length")
     sample = lengths[np.linspace(0, len(lengths) - 1, min(len(lengths), PADDING_SAMPLE)).astype(int)]
-    seconds = next((cache.array(key) for name in fields if (key := f"_{name}_seconds") in cache.names), None)
     return {
         "path": str(cache.path),
         "format": description.format,
         "items": description.items,
-        "hours": None if seconds is None else float(seconds.sum()) / 3600,
+        "hours": cache.hours(),
         "rows": int(lengths.sum()),
-        "bytes": sum(entry.size for entry in description.shards) + os.path.getsize(cache.path / description.manifest),
+        "bytes": cache.size(),
         "shards": len(description.shards),
         "fields": fields,
         "columns": description.columns,

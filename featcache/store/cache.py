@@ -59,6 +59,18 @@ class Cache:
             self._arrays[name] = to_numpy(self.column(name))
         return self._arrays[name]
 
+    def size(self) -> int:
+        """Bytes of the shards and the manifest."""
+        return (
+            sum(entry.size for entry in self.description.shards)
+            + (self.path / self.description.manifest).stat().st_size
+        )
+
+    def hours(self) -> float | None:
+        """Of the first audio field's sources."""
+        keys = (f"_{name}_seconds" for name in self.description.fields)
+        return next((float(self.array(key).sum()) / 3600 for key in keys if key in self.names), None)
+
     def split_rows(self, split: str | None) -> np.ndarray:
         """The manifest rows in a split. A time split holds a part of every item."""
         splits = list(self.description.splits)

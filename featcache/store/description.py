@@ -12,6 +12,7 @@ from featcache.store.moments import widen
 from featcache.store.shard import check_format
 
 NAME = "cache.json"
+TRAIN = "train"  # the split that scalers are fitted on
 
 
 class Field(msgspec.Struct):

@@ -136,7 +136,7 @@ class ShardFiles:
         self, groups: list[tuple[int, int, int]], spans: list[tuple[int, int, int]], raw: memoryview
     ) -> None:
         before = _disk_reads()
-        if self._cold and hasattr(os, "posix_fadvise"):  # let the disk fetch all the spans at once
+        if self._cold and sys.platform == "linux":  # let the disk fetch all the spans at once
             for number, low, high in groups:
                 shard = self._shard(number)
                 for position, size, _ in spans[low:high]:
