@@ -6,8 +6,8 @@ import sys
 import threading
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from itertools import repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -66,11 +66,17 @@ class _OpenShard:
     def map(self) -> mmap.mmap:
         return mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
 
-    def seek_and_read(self, descriptor: int, buffers: tuple[memoryview], position: int) -> int:
-        """`os.preadv` for systems without it."""
-        with self.lock, open(descriptor, "rb", buffering=0, closefd=False) as file:
-            file.seek(position)
-            return file.readinto(buffers[0])
+    def read(self, position: int, into: memoryview) -> None:
+        while len(into):
+            if hasattr(os, "preadv"):
+                done = os.preadv(self.descriptor, (into,), position)
+            else:
+                with self.lock, open(self.descriptor, "rb", buffering=0, closefd=False) as file:
+                    file.seek(position)
+                    done = file.readinto(into)
+            if not done:
+                raise self.damage("is cut short")
+            into, position = into[done:], position + done
 
     def __del__(self, close: object = os.close) -> None:
         if self.descriptor >= 0:
@@ -89,13 +95,7 @@ class ShardFiles:
         self._cold, self._small = False, np.min_scalar_type(len(entries))
 
     def read(self, number: int, position: int, into: memoryview) -> None:
-        shard = self._shard(number)
-        read = getattr(os, "preadv", shard.seek_and_read)
-        while len(into):
-            done = read(shard.descriptor, (into,), position)
-            if not done:
-                raise shard.damage("is cut short")
-            into, position = into[done:], position + done
+        self._shard(number).read(position, into)
 
     def copy(
         self, shards: np.ndarray, positions: np.ndarray, sizes: np.ndarray, out: np.ndarray, targets: np.ndarray
@@ -120,8 +120,14 @@ class ShardFiles:
         if len(shards) >= 8 * len(groups) and 0 < sizes[0] <= SMALL_SPAN and (sizes == sizes[0]).all():
             for number, low, high in groups:
                 self._gather(number, positions[low:high], int(sizes[0]), raw, targets[low:high])
-        else:
-            self._read_each(groups, list(zip(positions.tolist(), sizes.tolist(), targets.tolist())), raw.data)
+            return
+        before, step = _disk_reads(), MOST_OPEN // 4
+        for at in range(0, len(groups), step):  # these shards stay open, whatever other threads open meanwhile
+            some = groups[at : at + step]
+            part, opened = slice(some[0][1], some[-1][2]), [(self._shard(n), high - low) for n, low, high in some]
+            each = [shard for shard, spans in opened for _ in range(spans)]
+            self._read_all(each, positions[part].tolist(), sizes[part].tolist(), raw.data, targets[part].tolist())
+        self._cold = _disk_reads() > before
 
     def _gather(self, number: int, positions: np.ndarray, size: int, raw: np.ndarray, targets: np.ndarray) -> None:
         """Many small spans of one size, such as windows or table rows: one indexing operation on a map."""
@@ -132,24 +138,18 @@ class ShardFiles:
         source = np.ndarray(shard.size - size + 1, f"V{size}", shard.map, strides=(1,))
         np.ndarray(len(raw) - size + 1, f"V{size}", raw, strides=(1,))[targets] = source[positions]
 
-    def _read_each(
-        self, groups: list[tuple[int, int, int]], spans: list[tuple[int, int, int]], raw: memoryview
+    def _read_all(
+        self, shards: list[_OpenShard], positions: list[int], sizes: list[int], raw: memoryview, targets: list[int]
     ) -> None:
-        before = _disk_reads()
+        """Through `map`, so that no Python runs between reads: two threads then seldom wait for the GIL."""
+        descriptors, done = [shard.descriptor for shard in shards], [0] * len(shards)
+        views = [(raw[target : target + size],) for target, size in zip(targets, sizes)]
         if self._cold and sys.platform == "linux":  # let the disk fetch all the spans at once
-            for number, low, high in groups:
-                shard = self._shard(number)
-                for position, size, _ in spans[low:high]:
-                    os.posix_fadvise(shard.descriptor, position, size or 1, os.POSIX_FADV_WILLNEED)
-        preadv: Any = getattr(os, "preadv", None)
-        for number, low, high in groups:
-            shard = self._shard(number)
-            read, descriptor = preadv or shard.seek_and_read, shard.descriptor
-            for position, size, target in spans[low:high]:
-                into = raw[target : target + size]
-                if read(descriptor, (into,), position) != size:
-                    self.read(number, position, into)
-        self._cold = _disk_reads() > before
+            list(map(os.posix_fadvise, descriptors, positions, [n or 1 for n in sizes], repeat(os.POSIX_FADV_WILLNEED)))
+        if hasattr(os, "preadv"):
+            done = list(map(os.preadv, descriptors, views, positions))
+        for shard, position, (view,), taken in zip(shards, positions, views, done) if done != sizes else ():
+            shard.read(position + taken, view[taken:])
 
     def __del__(self, forget: object = _open.cache_clear) -> None:
         forget()  # type: ignore[operator]
