@@ -17,7 +17,7 @@ def main():
     suites, scratch = {suite.__name__: suite for suite in SUITES}, Path(tempfile.gettempdir())
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of: {' '.join(suites)}; by default, all")
-    parser.add_argument("--work", type=Path, default=scratch / "featcache-bench", help="for the corpora, about 30 GB")
+    parser.add_argument("--work", type=Path, default=scratch / "featcache-bench", help="for the corpora, about 25 GB")
     parser.add_argument("--out", type=Path, help="where builds write; by default in RAM, where there is /dev/shm")
     parser.add_argument("--repeats", type=int, default=3, help="runs of which the best counts")
     parser.add_argument("--scale", type=float, default=1, help="shrink the corpora, for a quick try")
