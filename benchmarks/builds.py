@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import corpora
-from benchmarks.measure import FEATCACHE, QUIET_PEERS, Row
+from benchmarks.measure import FEATCACHE, PEER_ENVIRONMENT, Row
 
 PEERS = Path(__file__).with_name("peers.py")
 ALL_PEERS = ("script", "lhotse", "litdata", "datasets")
@@ -29,7 +29,7 @@ def command(bench, source, field, *more):
 
 def peer_time(bench, name, source, field, repeats=None):
     arguments = [sys.executable, PEERS, name, source, bench.out, json.dumps(field)]
-    return bench.process(arguments, repeats=repeats, **QUIET_PEERS)
+    return bench.process(arguments, repeats=repeats, **PEER_ENVIRONMENT)
 
 
 def compare(bench, case, corpus, field, goal, peers=("script",)):

@@ -12,7 +12,12 @@ from pathlib import Path
 import psutil
 
 FEATCACHE = [sys.executable, "-m", "featcache"]
-QUIET_PEERS = {"HF_HUB_OFFLINE": "1", "PYTHONPATH": str(Path(__file__).parent)}
+PEER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "PYTHONPATH": str(Path(__file__).parent),
+}
 
 
 @dataclass

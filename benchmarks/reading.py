@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import featcache
 from benchmarks import builds, corpora
-from benchmarks.measure import QUIET_PEERS, Row, best, run
+from benchmarks.measure import Row, best, run
 from featcache import Collate, FeatureDataset, LengthSampler, Loader, StreamDataset, WindowDataset
 
 BATCH = 32
@@ -59,7 +59,7 @@ class Mapped:
 
 def stores(items, folder):
     """Write the items in each peer's format. Gives, by peer, a function that opens it."""
-    os.environ.update(QUIET_PEERS)
+    os.environ["HF_HUB_OFFLINE"] = "1"
     import datasets
     from lhotse import Features, NumpyFilesWriter
     from litdata import StreamingDataset
