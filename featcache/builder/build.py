@@ -52,10 +52,10 @@ def build(
     if jobs is not None and jobs < 1 and jobs != -1:
         raise UsageError(f"`jobs` is {jobs}; expected 1 or more. Leave it out to use every core.")
     jobs = None if jobs == -1 else jobs
-    listing = _list(input, set, last_commit(cache), tell)
+    last = last_commit(cache)
+    listing = _list(input, set, last, tell)
     report = Report(str(output), config=listing.config.plain())
     if dry_run:
-        last = last_commit(cache)
         estimate(*_plan(listing, cache, Stock(cache, last)), last, jobs, report)
         report.failed = _failures(listing)
         tell(_dry_run_text(report))

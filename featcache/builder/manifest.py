@@ -19,7 +19,7 @@ from featcache.inputs import items
 from featcache.store.cache import Cache, time_bounds
 from featcache.store.description import TRAIN, Description, Failure, Field, ShardEntry
 from featcache.store.mix import mix
-from featcache.store.shard import DATA_OFFSET, FORMAT, Shard
+from featcache.store.shard import FORMAT, Shard
 from featcache.threads import threads
 
 FACTS = {"seconds": "f8", "source_rate": "i4", "peak": "f4", "clipped": "f4", "cancels": "u1", "pad": "f4"}
@@ -104,7 +104,7 @@ def assemble(
             settings, recipe.fingerprint(), each.dtype, each.shape, recipe.pad_value, recipe.gain, rate, clock
         )
 
-    shards = [ShardEntry(name, shard.size, DATA_OFFSET, name.removesuffix(".pt")) for name, shard in used.items()]
+    shards = list(map(ShardEntry.of, used.values()))
     time = dict(split.time) if split and split.time else None
     description = Description(FORMAT, len(rows), plain, fields, served, classes, counts, time, skipped, "", shards)  # type: ignore[arg-type]
     if time:

@@ -15,7 +15,7 @@ from featcache.errors import CacheError
 from featcache.store.cache import Cache, open_manifest
 from featcache.store.description import ShardEntry, load_description
 from featcache.store.locks import remove_unleased
-from featcache.store.shard import DATA_OFFSET, Shard, ShardWriter, checksum, read_shard
+from featcache.store.shard import Shard, ShardWriter, checksum, read_shard
 
 OWN_SHARD = re.compile(r"[0-9a-f]{32}\.pt").fullmatch
 OWN_MANIFEST = re.compile(r"manifest-[0-9a-f]{32}\.arrow").fullmatch
@@ -111,7 +111,7 @@ def _repack(cache: Cache, writer: Writer) -> int:
         }
         live = np.unique(np.concatenate([*found.values(), np.flatnonzero(np.diff(old.offsets) == 0)]))
         new = _copy(cache, number, old, live, writer)
-        entries[number] = ShardEntry(new.name, new.size, DATA_OFFSET, new.name.removesuffix(".pt"))
+        entries[number] = ShardEntry.of(new)
         for name, own in rows.items():
             places = np.searchsorted(live, found[name])
             columns[f"_{name}_offset"][own] = new.offsets[places]

@@ -60,7 +60,7 @@ class Loader(Batches):
         views = self._datasets.views
         self._pad_to = per_field(pad_to, views[0].fields)
         super().__init__(
-            dataset, batch_size, max_frames, shuffle, seed, weights, rank, world_size, drop_last, self._pad_to
+            self._datasets, batch_size, max_frames, shuffle, seed, weights, rank, world_size, drop_last, self._pad_to
         )
         self._collate = Collate(views[0], pad_to=self._pad_to)
         self._pin = pin_memory and torch.cuda.is_available()

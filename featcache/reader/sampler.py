@@ -56,7 +56,8 @@ class Batches:
     ) -> None:
         if (batch_size is None) == (max_frames is None):
             raise UsageError("Give either `batch_size` or `max_frames`.")
-        self._tree = tree = Tree(source) if isinstance(source, Dataset) else None
+        source = Tree(source) if isinstance(source, Dataset) else source
+        self._tree = tree = source if isinstance(source, Tree) else None
         fields = tree.views[0].fields if tree else [""]
         budgets = per_field(max_frames, fields) or {fields[0]: batch_size}
         (field, limit), *others = budgets.items()

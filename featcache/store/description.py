@@ -9,7 +9,7 @@ import numpy as np
 
 from featcache.errors import CacheError, UsageError, unknown
 from featcache.store.moments import widen
-from featcache.store.shard import check_format
+from featcache.store.shard import DATA_OFFSET, Shard, check_format
 
 NAME = "cache.json"
 TRAIN = "train"  # the split that scalers are fitted on
@@ -55,6 +55,10 @@ class ShardEntry(msgspec.Struct, gc=False):
     size: int
     data_offset: int
     checksum: str
+
+    @classmethod
+    def of(cls, shard: Shard) -> "ShardEntry":
+        return cls(shard.name, shard.size, DATA_OFFSET, shard.name.removesuffix(".pt"))
 
 
 class Failure(msgspec.Struct):
