@@ -93,7 +93,7 @@ def build(
       featcache build config.yaml -o cache -j 8 --skip-bad
     """
     with _reporting(as_json):
-        from featcache.store.arrow import keep_pandas_out
+        from featcache.arrow import keep_pandas_out
 
         keep_pandas_out()
         with _stdout_to_stderr():
@@ -136,9 +136,9 @@ def inspect(
       featcache inspect cache --verify
     """
     with _reporting(as_json):
+        from featcache.arrow import keep_pandas_out
         from featcache.report.inspect import inspect as examine
         from featcache.report.text import as_text
-        from featcache.store.arrow import keep_pandas_out
 
         keep_pandas_out()
         summary = examine(path, item=item, verify=verify, plot=plot, export=export)

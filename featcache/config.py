@@ -82,6 +82,12 @@ class Config(Model, frozen=True, kw_only=True):
     labels: Names = ()
     split: Split | None = None
 
+    @property
+    def describing(self) -> list[str]:
+        """The columns that labels and splits need, with one value per item."""
+        of_split = (*listed(self.split.by), *listed(self.split.column)) if self.split else ()
+        return list(dict.fromkeys((*listed(self.labels), *of_split)))
+
     def plain(self) -> dict[str, Any]:
         """The config as plain data, with every default filled in."""
         tables = [table if isinstance(table, str) else "<DataFrame>" for table in listed(self.items.table)]
@@ -155,7 +161,7 @@ def plain_copy(raw: Any, name: str) -> dict[str, Any]:
     return copy(dict(raw), 0)
 
 
-def override(raw: dict[str, Any], settings: Iterable[str] | Mapping[str, Any]) -> None:
+def override(raw: dict[str, Any], settings: Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
     """Apply `--set`: texts like `fields.features.n_mels=64`, or a mapping of such keys to values."""
     if isinstance(settings, Mapping):
         pairs = list(plain_copy(settings, "`set`").items())
@@ -183,6 +189,7 @@ def override(raw: dict[str, Any], settings: Iterable[str] | Mapping[str, Any]) -
                 place[parent] = {"kind": place[parent]} if is_kind else {}
             place = place[parent]
         place[last] = value
+    return raw
 
 
 def parse(raw: dict[str, Any], name: str) -> Config:
@@ -210,7 +217,7 @@ def parse_recipe(settings: Any, where: str, stored: bool = False) -> Recipe:
     if stored:  # a later version may have added settings
         return msgspec.convert({key: settings[key] for key in model.__struct_fields__ if key in settings}, model)
     recipe = _convert(settings, model, where)
-    if getattr(recipe, "end", None) is not None and recipe.duration is not None:
+    if None not in recipe.times[1:]:
         raise UsageError(f"`{where}`: give `end` or `duration`, not both.")
     return recipe
 

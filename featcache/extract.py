@@ -143,11 +143,11 @@ class Extractor:
         return f"Extractor({', '.join(f'{name}: {recipe.kind}' for name, recipe in self._recipes.items())})"
 
 
-def _fixed_segment(recipe: Recipe) -> Segment | None:
+def _fixed_segment(recipe: Any) -> Segment | None:
     """Times given as numbers are part of the recipe. Times from columns belonged to the training items."""
-    times = start, end, duration = [getattr(recipe, key, None) for key in ("start", "end", "duration")]
-    if times == [None] * 3 or any(isinstance(time, str) for time in times):
+    if not recipe.is_cut or any(isinstance(time, str) for time in recipe.times):
         return None
+    start, end, duration = recipe.times
     return start or 0, end if duration is None else (start or 0) + duration
 
 

@@ -205,11 +205,11 @@ def test_a_cluster_gives_the_same_bytes(cluster, monkeypatch):
 
 
 def test_a_cluster_checks_that_workers_see_the_paths(cluster):
-    from featcache.builder.cluster import cluster as connect
+    from featcache.workers.cluster import cluster as connect
 
     with (
         pytest.raises(UsageError, match="cannot see"),
-        connect(cluster.scheduler_address, [Path("nowhere").absolute()]),
+        connect(cluster.scheduler_address, [os.path.abspath("nowhere")]),
     ):
         pass
 

@@ -16,11 +16,11 @@ import featcache
 from featcache import config, demo
 
 LAYERS = [
-    ["errors", "native", "threads"],
+    ["arrow", "errors", "native", "threads"],
     ["inputs", "store"],
     ["features"],
     ["config", "reader"],
-    ["extract"],
+    ["extract", "listing", "workers"],
     ["builder", "report"],
     ["demo"],
     ["cli"],
@@ -50,7 +50,7 @@ def test_a_module_imports_only_from_the_layers_below():
             "import featcache.cli as c; c.app(['inspect', cache], standalone_mode=False)",
             "torch numba joblib matplotlib pandas",
         ),
-        ("f.Extractor; import featcache.builder.work, featcache.builder.pool", "torch numba librosa pyarrow"),
+        ("f.Extractor; import featcache.workers.work, featcache.builder.pool", "torch numba librosa pyarrow"),
     ],
     ids=["reader", "inspect", "worker"],
 )

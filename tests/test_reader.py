@@ -355,8 +355,8 @@ def test_an_abandoned_iterator_leaves_no_thread(speech):
 
 
 def test_5000_shards_under_256_open_files(monkeypatch):
-    monkeypatch.setattr("featcache.builder.place.BLOCK_VALUES", 1)
-    monkeypatch.setattr("featcache.builder.commit.flush", lambda path: None)
+    monkeypatch.setattr("featcache.builder.rows.BLOCK_VALUES", 1)
+    monkeypatch.setattr("featcache.builder.writer.flush", lambda path: None)
     build({"items": {"table": pd.DataFrame({"v": np.arange(5000.0)})}, "fields": {"x": "rows"}})
     code = """
 import resource

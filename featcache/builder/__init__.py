@@ -1,1 +1,1 @@
-"""Plan, work, assign splits, commit."""
+"""From a listing to a committed cache. `build.py` has the steps in order."""

@@ -1,105 +1,53 @@
 """Make a new version of a cache visible, all at once or not at all."""
 
 import os
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
 
-import msgspec
 import pyarrow as pa
-import xxhash
 
-from featcache.errors import CacheError
-from featcache.store.description import NAME, Description
-from featcache.store.locks import writing
-from featcache.store.shard import checksum
-
-SCRATCH = "scratch"
-
-
-class Writer:
-    """The right to write in a cache, with a scratch folder that is made on first use."""
-
-    def __init__(self, cache: Path) -> None:
-        self.cache = cache
-        self._scratch = cache / SCRATCH / uuid.uuid4().hex
-
-    @property
-    def scratch(self) -> Path:
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        return self._scratch
-
-    def put(self, name: str, content: Any) -> bool:
-        """Give a file this content, durably and in one step. Returns False if it had it already."""
-        path = self.cache / name
-        with suppress(FileNotFoundError):
-            if path.stat().st_size == len(content) and checksum(path) == xxhash.xxh3_128_hexdigest(content):
-                return False
-        part = self.scratch / name
-        part.write_bytes(content)
-        flush(part)
-        os.replace(part, path)
-        flush(self.cache)
-        return True
-
-    def commit(self, manifest: memoryview, description: Description, new_shards: list[str]) -> None:
-        for name in new_shards:
-            flush(self.cache / "shards" / name)
-        flush(self.cache / "shards")
-        self.put(description.manifest, manifest)
-        self.put(NAME, msgspec.json.format(msgspec.json.encode(description), indent=1) + b"\n")
+from featcache.builder.files import Files
+from featcache.builder.stock import ABSENT, Stock
+from featcache.builder.writer import Writer, arrow_bytes, serialise
+from featcache.store.cache import Cache
+from featcache.store.description import TRAIN, Description
+from featcache.store.shard import Shard
+from featcache.store.sources import SOURCES
+from featcache.threads import threads
 
 
-@contextmanager
-def open_for_writing(cache: Path) -> Iterator[Writer]:
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with writing(cache):
-            (cache / "shards").mkdir(exist_ok=True)
-            shutil.rmtree(cache / SCRATCH, ignore_errors=True)  # what a killed build left half-written
-            try:
-                yield Writer(cache)
-            finally:
-                shutil.rmtree(cache / SCRATCH, ignore_errors=True)
-    except OSError as error:
-        raise CacheError(
-            f"Cannot write to {cache}: {error.strerror or error}. Free some space or check the permissions, then run "
-            "the same command again. The last committed cache and all finished shards are kept."
-        ) from None
+def commit(
+    manifest: pa.Table,
+    description: Description,
+    absent: pa.Table | None,
+    files: Files,
+    flushed: list[Shard],
+    stock: Stock,
+    writer: Writer,
+) -> Cache:
+    """Write what differs from the last commit, `cache.json` last. `flushed` are the shards that workers just made."""
+    content, cache = serialise(manifest, description), Cache(writer.cache, description, manifest)
+    _add_statistics(cache, stock.description)
+    if not writer.put(SOURCES, files.encoded()) and (stock.rechecked or flushed):
+        os.utime(writer.cache / SOURCES)  # its time says when the shards were last known to be whole
+    if absent is not None and (len(absent) or stock.absent is not None):
+        writer.put(ABSENT, arrow_bytes(absent.combine_chunks()))
+    elif stock.description and stock.description.config["split"] != description.config["split"]:
+        (writer.cache / ABSENT).unlink(missing_ok=True)
+    safe = stock.committed.keys() | {shard.name for shard in flushed}
+    writer.commit(content, description, [entry.name for entry in description.shards if entry.name not in safe])
+    return cache
 
 
-def arrow_bytes(table: pa.Table) -> memoryview:
-    def write(sink: Any) -> Any:
-        with pa.ipc.new_file(sink, table.schema) as writer:
-            writer.write_table(table)
-        return sink
-
-    content = pa.allocate_buffer(write(pa.MockOutputStream()).size())
-    write(pa.FixedSizeBufferWriter(content))
-    return memoryview(content)
-
-
-def serialise(manifest: pa.Table, description: Description) -> memoryview:
-    """The manifest's bytes. Sets its name in `description`."""
-    # With its shards named in it, `prune` can tell what a reader of an older manifest still needs.
-    content = arrow_bytes(
-        manifest.replace_schema_metadata({"shards": " ".join(each.name for each in description.shards)})
-    )
-    description.manifest = f"manifest-{xxhash.xxh3_128_hexdigest(content)}.arrow"
-    return content
-
-
-def flush(path: Path) -> None:
-    """Have a file or folder survive a power cut."""
-    with suppress(PermissionError):  # Windows cannot open a folder
-        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        except OSError:
-            if not path.is_dir():  # some file systems cannot flush a folder
-                raise
-        finally:
-            os.close(descriptor)
+def _add_statistics(cache: Cache, before: Description | None) -> None:
+    """The moments of each float field's training rows."""
+    description = cache.description
+    train = TRAIN if description.splits else None
+    if train and train not in description.splits:
+        return
+    same_items = before and (before.manifest, before.time_split) == (description.manifest, description.time_split)
+    with threads() as pool:
+        for name, field in description.fields.items():
+            if before and same_items:
+                field.statistics = before.fields[name].statistics
+            elif field.served.kind == "f":
+                spans = cache.spans(name, cache.split_rows(train), train)
+                field.statistics = cache.moments(name, spans, pool.map).tolist()

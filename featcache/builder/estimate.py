@@ -5,51 +5,63 @@ from contextlib import suppress
 
 import numpy as np
 
-from featcache.builder.outcome import Report
-from featcache.builder.place import place_rows
-from featcache.builder.plan import Plan, cost, examine
-from featcache.builder.run import usable_cores
-from featcache.builder.stock import Last
-from featcache.builder.work import inputs
-from featcache.errors import DataError
-from featcache.store.shard import Shard
+from featcache.builder.outcome import Report, failure_text, tally
+from featcache.builder.plan import Plan
+from featcache.builder.rows import place_rows
+from featcache.builder.stock import Stock
+from featcache.config import INTERNAL
+from featcache.errors import DataError, count, size_text, time_text
+from featcache.workers.pool import usable_cores
 
 SAMPLE_JOBS, SAMPLE_SECONDS = 24, 2.0
 
 
-def estimate(plan: Plan, old: list[Shard], last: Last, jobs: int | None, report: Report) -> None:
+def estimate(plan: Plan, stock: Stock, jobs: int | None, report: Report) -> None:
     """Fill in `report`, from a sample that is computed in memory."""
-    listing = plan.listing
-    if old:  # only its hash can tell whether a touched or renamed file is stored
-        examine([job for job in plan.jobs if job.wants and not job.digest])
-        plan.subtract([])
+    if plan.old:  # only its hash can tell whether a touched or renamed file is stored
+        plan.files.examine(np.flatnonzero(plan.files.digests == b""))
     fresh = {}
-    for name, recipe in listing.config.fields.items():
-        if recipe.reads == "rows":
-            began, placed = time.perf_counter(), place_rows(listing, recipe, old, None)
-            fresh[name] = placed.fresh
-            report.bytes += sum(placed.shards[at].size for at in np.unique(placed.shard[placed.fresh]))
-            report.seconds += time.perf_counter() - began
-        else:
-            stored = plan.stored[plan.fingerprints[name]]
-            fresh[name] = np.array([key not in stored for key in plan.keys(name)])
-    report.items, report.computed = len(listing.ids), int(np.any(list(fresh.values()), axis=0).sum())
-    report.reused = report.items - report.computed
-    report.reasons = plan.reasons(fresh, last.description.fields if last.description else {})
+    for name in plan.listing.config.fields:
+        if name in plan.recipes:
+            fresh[name] = plan.lacking(name)
+            continue
+        began, placed = time.perf_counter(), place_rows(plan, name, None)
+        fresh[name] = placed.fresh
+        report.bytes += sum(placed.shards[at].size for at in np.unique(placed.shard[placed.fresh]))
+        report.seconds += time.perf_counter() - began
+    tally(report, plan, stock, ~plan.listing.failures.mask(len(plan.listing)), fresh)
+    _try_sample(plan, jobs, report)
 
-    pending = [job for job in plan.jobs if job.wants]
-    computers = {plan.fingerprints[name]: recipe.computer() for name, recipe in plan.recipes.items() if pending}
+
+def _try_sample(plan: Plan, jobs: int | None, report: Report) -> None:
+    wants = plan.wants()
+    costs, edges = plan.costs(wants), np.append(wants.firsts(), len(wants))
+    computers = {plan.fingerprints[name]: recipe.computer() for name, recipe in plan.recipes.items() if len(wants)}
     trials: list[tuple[float, int, float]] = []  # cost, bytes and seconds
-    for at in np.random.default_rng(0).permutation(len(pending))[:SAMPLE_JOBS]:
-        began, size = time.perf_counter(), 0
+    for at in np.random.default_rng(0).permutation(len(costs))[:SAMPLE_JOBS]:
+        began, inputs = time.perf_counter(), next(wants[edges[at] : edges[at + 1]].jobs()).inputs(None)
         with suppress(DataError):
-            for want, _, item in inputs(pending[at], None):
-                size += sum(block.nbytes for block in computers[want[0]](item))
-            trials.append((cost(pending[at]), size, time.perf_counter() - began))
+            size = sum(block.nbytes for _, recipe, _, item in inputs for block in computers[recipe](item))
+            trials.append((costs[at], size, time.perf_counter() - began))
         if sum(seconds for _, _, seconds in trials[1:]) > SAMPLE_SECONDS:
             break
     if trials:
-        total, timed = sum(map(cost, pending)), np.sum(trials[1:] or trials, axis=0)  # the first pays for imports
-        report.workers = min(jobs or usable_cores(), len(pending))
-        report.bytes += int(total * sum(size for _, size, _ in trials) / sum(own for own, _, _ in trials))
-        report.seconds += float(total * timed[2] / timed[0] / report.workers)
+        tried, timed = np.sum(trials, axis=0), np.sum(trials[1:] or trials, axis=0)  # the first pays for imports
+        report.workers = min(jobs or usable_cores(), len(costs))
+        report.bytes += int(costs.sum() * tried[1] / tried[0])
+        report.seconds += float(costs.sum() * timed[2] / timed[0] / report.workers)
+
+
+def dry_run_text(report: Report) -> str:
+    import yaml
+
+    fields = {
+        name: {k: v for k, v in own.items() if k not in INTERNAL} for name, own in report.config["fields"].items()
+    }
+    config = dict(report.config, fields=fields)
+    lines = [yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)]
+    lines += [f"Would compute {report.computed:,} of {count(report.items, 'item')} and reuse {report.reused:,}."]
+    lines += [f"  {field}: {why}" for field, why in report.reasons.items()]
+    lines += [f"Estimated from a sample: {size_text(report.bytes)} of disk and {time_text(report.seconds)}."]
+    lines += [f"Bad items:\n{failure_text(report.failed)}"] * bool(report.failed)
+    return "\n".join([*lines, "Nothing was written."])

@@ -3,8 +3,12 @@
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from featcache.errors import count, size_text, time_text
+from featcache.builder.plan import Plan, find_keys
+from featcache.builder.prune import prunable_bytes
+from featcache.builder.stock import Stock
+from featcache.errors import count, size_text, some, time_text
 from featcache.store.cache import Cache
 from featcache.store.description import Failure
 
@@ -33,6 +37,61 @@ class Report(msgspec.Struct):
     def __repr__(self) -> str:
         counts = f"items={self.items}, computed={self.computed}, reused={self.reused}, failed={len(self.failed)}"
         return f"Report(cache={self.cache!r}, {counts})"
+
+
+def tally(report: Report, plan: Plan, stock: Stock, good: np.ndarray, fresh: dict[str, np.ndarray]) -> None:
+    """Count the items. `fresh` says, by field, which of them this build computes."""
+    fresh, failures = {name: each & good for name, each in fresh.items()}, plan.listing.failures
+    report.items, report.computed = int(good.sum()), int(np.any(list(fresh.values()), axis=0).sum())
+    report.reused = report.items - report.computed
+    rows = np.array(sorted(failures), np.int64)
+    report.failed = [Failure(name, failures[row]) for name, row in zip(plan.listing.ids.take(rows).to_pylist(), rows)]
+    for name, each in fresh.items():
+        if each.any():
+            reasons = _reasons(plan, stock, name, each)
+            report.reasons[name] = ", ".join(f"{number:,} {reason}" for reason, number in reasons.items() if number)
+
+
+def _reasons(plan: Plan, stock: Stock, name: str, fresh: np.ndarray) -> dict[str, int]:
+    """How many items of a field are computed for each reason."""
+    recipe, files, total = plan.listing.config.fields[name], plan.files, int(fresh.sum())
+    if name not in stock.fields:
+        return {"in a new field" if stock.fields else "new": total}
+    if stock.fields[name].fingerprint != recipe.fingerprint():
+        return {f"for a changed recipe ({_changes(stock.fields[name].recipe, recipe)})": total}
+    if not recipe.template:
+        return {"from new or edited rows": total}
+    numbers = plan.inputs[name][fresh]
+    known, edited = find_keys(files.digests[numbers], files.seen_digests) >= 0, files.seen[numbers]
+    masks = {"new": ~known & ~edited, "edited": ~known & edited, "in a new segment or a damaged shard": known}
+    return {reason: int(mask.sum()) for reason, mask in masks.items()}
+
+
+def _changes(before: dict[str, Any], recipe: Any) -> str:
+    after, pinned = recipe.settings(), getattr(recipe, "pins", {})
+    changed = [
+        key for key in after if before.get(key) != after[key] and key not in (*recipe.incidental, "pins", "found")
+    ]
+    changes = [f"{key}: {before.get(key)} to {after[key]}"[:80] for key in (["kind"] if "kind" in changed else changed)]
+    changes += [f"{key} changed" for key in pinned if before.get("pins", {}).get(key) != pinned[key]]
+    return "; ".join(changes) or "how it is read or computed"
+
+
+def describe(report: Report, cache: Cache, stock: Stock) -> None:
+    """Add what is known once the cache is committed."""
+    description, before = cache.description, stock.description
+    report.committed, report.hours = True, cache.hours() or 0.0
+    report.bytes, report.prunable_bytes = cache.size(), prunable_bytes(cache)
+    cancelling = [cache.array(key) for name in description.fields if (key := f"_{name}_cancels") in cache.names]
+    if len(rows := np.flatnonzero(np.any(cancelling, axis=0))):
+        ids = some(cache.column("id").take(rows).to_pylist())
+        report.warnings.append(f"the channels of {ids} cancel when averaged. Pick one with `channel: 0`.")
+    if before and (description.config["split"] or {}).get("fractions") and stock.manifest is None:
+        report.warnings.append("the last manifest was damaged, so the splits were dealt anew.")
+    if before and (fewer := before.items - description.items) > 0:
+        report.warnings.append(
+            f"the cache has {count(fewer, 'item')} fewer than before. Their features stay until a prune."
+        )
 
 
 def failure_text(failed: list[Failure], most: int = 1000) -> str:

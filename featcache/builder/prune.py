@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from featcache.builder.commit import Writer, open_for_writing, serialise
+from featcache.builder.writer import Writer, open_for_writing, serialise
 from featcache.errors import CacheError
 from featcache.store.cache import Cache, open_manifest
 from featcache.store.description import ShardEntry, load_description
@@ -80,7 +80,7 @@ def _mostly_dead(cache: Cache) -> dict[int, int]:
     for number in np.flatnonzero(2 * live < [entry.size for entry in entries]).tolist():
         with suppress(CacheError):
             shard = read_shard(cache.path / "shards" / entries[number].name)
-            size = int(shard.offsets[-1]) * np.dtype(shard.index.dtype).itemsize * int(np.prod(shard.index.shape))
+            size = int(shard.offsets[-1]) * np.dtype(shard.dtype).itemsize * int(np.prod(shard.shape))
             if 2 * live[number] < size:
                 dead[number] = size - int(live[number])
     return dead
@@ -115,7 +115,7 @@ def _repack(cache: Cache, writer: Writer) -> int:
         for name, own in rows.items():
             places = np.searchsorted(live, found[name])
             columns[f"_{name}_offset"][own] = new.offsets[places]
-            columns[f"_{name}_moments"][own] = np.array(new.index.moments)[places]
+            columns[f"_{name}_moments"][own] = new.moments[places]
     manifest = pa.table({name: columns.get(name, cache.manifest[name]) for name in cache.manifest.column_names})
     description = msgspec.structs.replace(description, shards=entries)
     writer.commit(serialise(manifest, description), description, [entries[number].name for number in numbers])
@@ -123,18 +123,17 @@ def _repack(cache: Cache, writer: Writer) -> int:
 
 
 def _copy(cache: Cache, number: int, old: Shard, live: np.ndarray, writer: Writer) -> Shard:
-    index = msgspec.structs.replace(old.index, keys=[], moments=[], facts={})
-    width = np.empty((1, *index.shape), index.dtype).nbytes
+    width = np.empty((1, *old.shape), old.dtype).nbytes
 
     def read(start: int, stop: int) -> np.ndarray:
-        block = np.empty((stop - start, *index.shape), index.dtype)
+        block = np.empty((stop - start, *old.shape), old.dtype)
         position = cache.description.shards[number].data_offset + start * width
         cache.files.read(number, position, block.reshape(-1).view(np.uint8).data)
         return block
 
-    with closing(ShardWriter(writer.scratch, index)) as file:
+    with closing(ShardWriter(writer.scratch, old.fingerprint, old.recipe, old.dtype, old.shape)) as file:
         for at in live.tolist():
             first, end, step = int(old.offsets[at]), int(old.offsets[at + 1]), COPY_BYTES // width + 1
             blocks = (read(start, min(start + step, end)) for start in range(first, end, step))
-            file.add(old.index.keys[at], blocks, {name: values[at] for name, values in old.index.facts.items()})
+            file.add(old.keys[at].decode(), blocks, {name: values.item(at) for name, values in old.facts.items()})
         return file.finish(cache.path / "shards")

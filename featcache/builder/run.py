@@ -1,87 +1,81 @@
 """Carry out a plan: choose where its tasks run, show progress and gather the shards."""
 
 import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing
-from pathlib import Path
-from typing import Any
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
-from featcache.builder import pool
-from featcache.builder.commit import Writer, flush
-from featcache.builder.plan import Plan, cost
-from featcache.builder.shipping import pack
-from featcache.features.base import Recipe
+from featcache.builder.plan import Plan
+from featcache.builder.writer import Writer, flush
 from featcache.store.shard import Shard
+from featcache.workers import pool
+from featcache.workers.shipping import pack
+from featcache.workers.work import RECIPES
 
 # The cost below which starting workers takes longer than they save; a stated `-j` is followed much further down.
 TINY, TINY_WHEN_ASKED = 6e8, 3e7
 
 
-def usable_cores() -> int:
-    from joblib import cpu_count
+class Work(NamedTuple):
+    shards: list[Shard]
+    failures: dict[int, str]  # by the want's number
+    workers: int
 
-    return cpu_count()
 
-
-def run_plan(
-    plan: Plan, writer: Writer, jobs: int | None, scheduler: str | None, quiet: bool
-) -> tuple[list[Shard], int]:
-    """The new shards, and how many workers made them."""
-    tasks = plan.tasks()
+def run_plan(plan: Plan, writer: Writer, jobs: int | None, scheduler: str | None, quiet: bool) -> Work:
+    """Also gives `plan.files` the digests that the workers found."""
+    tasks, cost = plan.tasks()
     if not tasks:
-        return [], 0
-    costs = {task: sum(cost(plan.jobs[number]) for number in numbers) for task, numbers in tasks.items()}
-    user_code = any(recipe.runs_user_code for recipe in plan.recipes.values())
-    tiny = not user_code and (len(tasks) == 1 or sum(costs.values()) < (TINY_WHEN_ASKED if jobs else TINY))
-    workers = 1 if tiny else min(jobs or usable_cores(), max(len(tasks), 2))
-    recipes = {plan.fingerprints[name]: recipe for name, recipe in plan.recipes.items()}
-    _lay_out(plan, recipes if scheduler or workers > 1 else None, writer.scratch)
-    tables = any(recipe.reads == "series" for recipe in plan.recipes.values())
-    chosen: AbstractContextManager[pool.Pool]
-    if scheduler:
-        from featcache.builder.cluster import cluster
-
-        files = [Path(job.path) for job in plan.jobs[:: len(plan.jobs) // 8 + 1] if job.path and job.stamp]
-        chosen, workers = cluster(scheduler, [writer.scratch, *files]), 0
-    else:
-        chosen = (
-            pool.in_process(writer.scratch, recipes) if workers == 1 else pool.processes(workers, user_code, tables)
-        )
-    for recipe in plan.recipes.values():
-        recipe.warm_up()
-
+        return Work([], {}, 0)
+    tiny = not plan.runs_user_code and (len(tasks) == 1 or cost < (TINY_WHEN_ASKED if jobs else TINY))
+    workers = 0 if scheduler else 1 if tiny else min(jobs or pool.usable_cores(), max(len(tasks), 2))
     shards: list[Shard] = []
-    work = {task: [plan.jobs[number] for number in numbers] for task, numbers in tasks.items()}
+    failures: dict[int, str] = {}
     with (
-        chosen as running,
-        closing(pool.run_tasks(running, writer.scratch, work)) as receipts,
-        _progress(sum(map(len, work.values())), quiet) as bar,
+        _pool(plan, writer, workers, scheduler) as running,
+        closing(pool.run_tasks(running, writer.scratch, tasks)) as receipts,
+        _progress(sum(len(task.firsts()) for task in tasks), quiet) as advance,
         ThreadPoolExecutor(2) as disk,
     ):
         flushes = []
         for receipt in receipts:
-            plan.take(receipt, tasks[receipt.task])
+            plan.files.digests[list(receipt.digests)] = list(receipt.digests.values())
             shards += receipt.shards
+            failures |= receipt.failures
             flushes += [disk.submit(flush, writer.cache / "shards" / shard.name) for shard in receipt.shards]
-            bar.update(len(receipt.digests))
+            advance(len(tasks[int(receipt.task)].firsts()))
         for flushed in flushes:
             flushed.result()
-    return sorted(shards, key=lambda shard: shard.name), workers
+    return Work(sorted(shards, key=lambda shard: shard.name), failures, workers)
 
 
-def _lay_out(plan: Plan, recipes: dict[str, Recipe] | None, scratch: Path) -> None:
-    """Leave the recipes and the stored keys where all workers can read them, so that tasks stay small."""
-    if recipes:
-        (scratch / "recipes.pickle").write_bytes(pack(recipes))
-    for fingerprint, keys in plan.stored.items():
-        if keys:
-            np.save(scratch / f"{fingerprint}.npy", np.sort(np.frombuffer("".join(keys).encode(), "S32")))
+def _pool(plan: Plan, writer: Writer, workers: int, scheduler: str | None) -> AbstractContextManager[pool.Pool]:
+    """The recipes and the stored keys are left where all workers can read them, so that tasks stay small."""
+    recipes = {plan.fingerprints[name]: recipe for name, recipe in plan.recipes.items()}
+    for name, recipe in plan.recipes.items():
+        recipe.warm_up()
+        if len(keys := plan.stored(name)):
+            np.save(writer.scratch / f"{plan.fingerprints[name]}.npy", np.sort(keys))
+    if workers == 1:
+        return pool.in_process(writer.scratch, recipes)
+    (writer.scratch / RECIPES).write_bytes(pack(recipes))
+    if scheduler:
+        from featcache.workers.cluster import cluster
+
+        sample = plan.files.present(np.arange(0, len(plan.files), len(plan.files) // 8 + 1))
+        return cluster(scheduler, [str(writer.scratch), *sample.values()])
+    return pool.processes(workers, plan.runs_user_code, any(r.reads == "series" for r in recipes.values()))
 
 
-def _progress(total: int, quiet: bool) -> Any:
+@contextmanager
+def _progress(total: int, quiet: bool) -> Iterator[Callable[[int], object]]:
+    if quiet or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        yield lambda done: None
+        return
     from tqdm import tqdm
 
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, unit=" inputs", disable=quiet or not watched, leave=False, smoothing=0.05)
+    with tqdm(total=total, unit=" inputs", leave=False, smoothing=0.05) as bar:
+        yield bar.update

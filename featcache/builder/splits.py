@@ -7,40 +7,51 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featcache.builder.stock import Stock
 from featcache.config import Split, listed
 from featcache.errors import UsageError, count, some
 from featcache.inputs.items import TEXT, as_text, join
-from featcache.store.description import TRAIN
+from featcache.listing.model import Listing
+from featcache.store.description import TRAIN, USUAL_SPLITS
 
-USUAL = (TRAIN, "val", "valid", "validation", "dev", "test")
 
-
-def classes_of(labels: pa.Array, earlier: list[str]) -> tuple[list[str], np.ndarray]:
+def classes_of(labels: pa.ChunkedArray, earlier: list[str]) -> tuple[list[str], np.ndarray]:
     """The classes, new ones appended in sorted order, and each item's index."""
-    new = sorted(set(labels.unique().to_pylist()) - set(earlier))
+    encoded = labels.combine_chunks().dictionary_encode()
+    found = as_text(encoded.dictionary)
+    new = sorted(set(found.to_pylist()) - set(earlier))
     if all(re.fullmatch(r"[-+]?[0-9]{1,30}", name) for name in new):
         new.sort(key=int)
-    return [*earlier, *new], pc.index_in(labels, pa.array([*earlier, *new], TEXT)).to_numpy()
+    return [*earlier, *new], pc.index_in(found, pa.array([*earlier, *new], TEXT)).take(encoded.indices).to_numpy()
 
 
-def groups_of(split: Split, table: pa.Table, origins: np.ndarray | None) -> np.ndarray | None:
+def refuse_too_few(listing: Listing) -> None:
+    """Where it shows before any work that the items cannot fill the splits."""
+    split = listing.config.split
+    if split and not split.column and not listing.inside and not listing.config.items.chunk:
+        groups = _groups(split, listing.block.table, None)
+        _check_enough(split, len(listing) if groups is None else groups.max() + 1)
+
+
+def _groups(split: Split, table: pa.Table, origins: np.ndarray | None) -> np.ndarray | None:
     """A number for each item's group, or None where each item is its own."""
     if split.by:
-        return _codes(_group_names(split, table))
+        return _group_names(split, table).dictionary_encode(null_encoding="encode").indices.to_numpy()
     enough = origins is not None and len(np.unique(origins)) >= len(split.fractions or ())
     return origins if enough else None  # chunks of one recording are too alike to be both trained and tested on
 
 
 def assign(
-    split: Split, table: pa.Table, groups: np.ndarray | None, strata: np.ndarray | None, earlier: pa.Table | None
+    split: Split, table: pa.Table, origins: np.ndarray | None, strata: np.ndarray | None, earlier: pa.Table | None
 ) -> pa.DictionaryArray:
-    """Each item's split. `table` has `id`, `_content` and the columns; `earlier` is from `dealt_rows`."""
+    """Each item's split. `table` has `id`, `_content` and the columns; `earlier` is from `dealt_before`."""
     fractions = split.fractions or {}
     names, codes, dealt = list(fractions), np.zeros(len(table), np.int32), np.arange(len(table))
     if split.column:
         given = as_text(table[split.column]).dictionary_encode()
         found = [
-            name.lower() if name.lower() in (*USUAL, *fractions) else name for name in given.dictionary.to_pylist()
+            name.lower() if name.lower() in (*USUAL_SPLITS, *fractions) else name
+            for name in given.dictionary.to_pylist()
         ]
         if fractions and TRAIN not in found:
             raise UsageError(
@@ -55,6 +66,7 @@ def assign(
         codes = np.array([names.index(name) if name in names else 0 for name in found], np.int32)[at]
         dealt = np.flatnonzero(np.array([name == TRAIN for name in found])[at])
     if fractions:
+        groups = _groups(split, table, origins)
         before = _earlier_splits(split, table, earlier, list(fractions))[dealt]
         own = np.arange(len(dealt)) if groups is None else np.unique(groups[dealt], return_inverse=True)[1]
         strata = strata[dealt] if strata is not None and groups is None else None
@@ -74,13 +86,19 @@ def absent(table: pa.Table, earlier: pa.Table | None) -> pa.Table | None:
     return earlier.filter(pc.invert(pc.or_(*gone)))
 
 
-def dealt_rows(split: Split, manifest: pa.Table) -> pa.Table:
-    """What it takes to recognise items and know their splits."""
-    texts = {key: as_text(manifest[key]) for key in ("id", "split", *listed(split.by))}
-    return pa.table({**texts, "_content": manifest["_content"]})
+def dealt_before(split: Split, settings: dict[str, Any], stock: Stock) -> pa.Table | None:
+    """Every item that earlier builds dealt by these settings, with what it takes to recognise it."""
+    same = split.fractions and stock.description and stock.description.config["split"] == settings
+    if not same or stock.manifest is None:
+        return None
+    texts = {key: as_text(stock.manifest[key]) for key in ("id", "split", *listed(split.by))}
+    rows = pa.table({**texts, "_content": stock.manifest["_content"]})
+    return (
+        rows if stock.absent is None or stock.absent.schema != rows.schema else pa.concat_tables([rows, stock.absent])
+    )
 
 
-def check_enough(split: Split, groups: int) -> None:
+def _check_enough(split: Split, groups: int) -> None:
     if groups < len(split.fractions or ()):
         what = count(groups, "group") + f' by "{some(listed(split.by))}"' if split.by else count(groups, "item")
         raise UsageError(
@@ -91,7 +109,7 @@ def check_enough(split: Split, groups: int) -> None:
 def _deal(split: Split, groups: np.ndarray, before: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
     """The split of each group. New groups fill the splits that are furthest below their share."""
     sizes, shares = np.bincount(groups), np.array(list((split.fractions or {}).values()))
-    check_enough(split, len(sizes))
+    _check_enough(split, len(sizes))
     chosen = np.full(len(sizes), -1, np.int32)
     chosen[groups[before >= 0]] = before[before >= 0]
     random = np.random.default_rng([split.seed, len(sizes)])
@@ -145,7 +163,3 @@ def _earlier_splits(split: Split, table: pa.Table, earlier: pa.Table | None, nam
 
 def _group_names(split: Split, table: pa.Table) -> pa.Array:
     return join([table[key] for key in listed(split.by)], "\0")
-
-
-def _codes(values: pa.Array) -> np.ndarray:
-    return values.dictionary_encode(null_encoding="encode").indices.to_numpy()

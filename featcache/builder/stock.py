@@ -3,13 +3,13 @@
 import os
 import sys
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from featcache.errors import CacheError, UsageError, some
-from featcache.store.cache import open_manifest
+from featcache.store.cache import manifest_is_whole, open_manifest
 from featcache.store.description import Description, load_description
 from featcache.store.locks import LOCK
 from featcache.store.shard import NewerFormatError, Shard, checksum, read_shard
@@ -18,79 +18,74 @@ from featcache.store.sources import SOURCES, Seen, load_sources
 ABSENT = "absent.arrow"
 
 
-class Last(NamedTuple):
-    description: Description | None = None
-    manifest: pa.Table | None = None
-    absent: pa.Table | None = None  # the splits of items that earlier commits had
-
-
-def last_commit(cache: Path) -> Last:
-    """As much of the last commit as is whole. Refuses a folder that holds anything but a cache."""
-    if not cache.exists():
-        return Last()
-    if not cache.is_dir():
-        raise UsageError(f"{cache} is a file. Give a new or empty folder as the output.")
-    description = None
-    try:
-        description = load_description(cache)
-    except NewerFormatError:
-        raise
-    except (CacheError, UsageError):
-        names = [name for name in os.listdir(cache) if name not in (".DS_Store", "lost+found")]
-        if names and LOCK not in names:
-            raise UsageError(
-                f"{cache} holds other files ({some(sorted(names))}). Give a new or empty folder."
-            ) from None
-    with suppress(OSError, CacheError):
-        if description and description.manifest == f"manifest-{checksum(cache / description.manifest)}.arrow":
-            return Last(description, open_manifest(cache / description.manifest, leased=False), _absent(cache))
-    return Last(description)
-
-
-def _absent(cache: Path) -> pa.Table | None:
-    with suppress(OSError, pa.ArrowException):
-        return pa.ipc.open_file((cache / ABSENT).read_bytes()).read_all()
-    return None
-
-
-def remembered_sources(cache: Path) -> dict[str, Seen]:
-    # Windows reports no time of last change, so there an edit could keep a file's whole stamp.
-    return {} if sys.platform == "win32" else load_sources(cache)
-
-
 class Stock:
-    """The whole shards in a cache, committed or not.
+    """As much of a cache as is whole. Refuses a folder that holds anything but a cache."""
 
-    A committed shard is trusted unless it changed after the last build ended; `inspect --verify` touches the damaged
-    ones to that end. Any other shard is checked against the checksum that is its name.
-    """
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.description = folder, _description(folder)
+        self.fields = self.description.fields if self.description else {}
+        self.committed = {entry.name: entry.size for entry in self.description.shards} if self.description else {}
+        self.damaged: list[str] = []  # the committed shards that `shards` found wanting
+        self.rechecked = False  # whether it found some whole that had been touched
+        self._ended = (folder / SOURCES).stat().st_mtime_ns if (folder / SOURCES).exists() else 0
 
-    def __init__(self, cache: Path, last: Last) -> None:
-        self.folder, self.last = cache / "shards", last
-        self.committed = {entry.name: entry.size for entry in last.description.shards} if last.description else {}
-        self.damaged: list[str] = []
-        self.rechecked = False
-        self._ended = (cache / SOURCES).stat().st_mtime_ns if (cache / SOURCES).exists() else 0
+    @cached_property
+    def manifest(self) -> pa.Table | None:
+        with suppress(OSError, CacheError):
+            if self.description and manifest_is_whole(path := self.folder / self.description.manifest):
+                return open_manifest(path, leased=False)
+        return None
 
-    def is_whole(self, name: str) -> bool:
-        found = (self.folder / name).stat()
-        changed = max(found.st_ctime_ns, found.st_mtime_ns)
-        if self.committed.get(name) == found.st_size and changed < self._ended:
-            return True
-        self.rechecked |= name in self.committed and changed > self._ended
-        return name == f"{checksum(self.folder / name)}.pt"
+    @cached_property
+    def absent(self) -> pa.Table | None:
+        """The splits of items that earlier commits had."""
+        with suppress(OSError, pa.ArrowException):
+            return pa.ipc.open_file((self.folder / ABSENT).read_bytes()).read_all()
+        return None
+
+    def sources(self) -> dict[str, Seen]:
+        # Windows reports no time of last change, so there an edit could keep a file's whole stamp.
+        return {} if sys.platform == "win32" else load_sources(self.folder)
 
     def shards(self, fingerprints: set[str]) -> list[Shard]:
-        """The whole shards of these recipes, committed ones first."""
-        names = {name for name in os.listdir(self.folder) if name.endswith(".pt")} if self.folder.is_dir() else set()
-        shards = []
+        """The whole shards of these recipes, committed or not, with committed ones first."""
+        folder, shards = self.folder / "shards", []
+        names = {name for name in os.listdir(folder) if name.endswith(".pt")} if folder.is_dir() else set()
         for name in sorted(names | set(self.committed), key=lambda name: (name not in self.committed, name)):
             with suppress(CacheError, OSError):
-                shard = read_shard(self.folder / name)
-                if shard.index.fingerprint not in fingerprints:
+                shard = read_shard(folder / name)
+                if shard.fingerprint not in fingerprints:
                     continue
-                if self.is_whole(name):
+                if self._is_whole(folder / name):
                     shards.append(shard)
                     continue
             self.damaged += [name] * (name in self.committed)
         return shards
+
+    def _is_whole(self, path: Path) -> bool:
+        """A committed shard is trusted unless it changed after the last build ended.
+
+        `inspect --verify` touches the damaged ones to that end. Any other is checked against its name, a checksum.
+        """
+        found = path.stat()
+        changed = max(found.st_ctime_ns, found.st_mtime_ns)
+        if self.committed.get(path.name) == found.st_size and changed < self._ended:
+            return True
+        self.rechecked |= path.name in self.committed and changed > self._ended
+        return path.stem == checksum(path)
+
+
+def _description(folder: Path) -> Description | None:
+    if not folder.exists():
+        return None
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is a file. Give a new or empty folder as the output.")
+    try:
+        return load_description(folder)
+    except NewerFormatError:
+        raise
+    except (CacheError, UsageError):
+        names = [name for name in os.listdir(folder) if name not in (".DS_Store", "lost+found")]
+    if names and LOCK not in names:
+        raise UsageError(f"{folder} holds other files ({some(sorted(names))}). Give a new or empty folder.")
+    return None

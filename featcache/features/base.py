@@ -19,6 +19,7 @@ Dtype = Literal["float16", "float32", "float64", "uint8", "int8", "int16", "int3
 Rate = Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
 Channel = Annotated[int, Meta(ge=0)]
 Time = str | float | None  # seconds, or the column that holds them
+TIMES = ("start", "end", "duration")
 
 
 @dataclass
@@ -53,7 +54,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     revision: ClassVar[int] = 1  # raise it whenever a kind's values change, so that caches are recomputed
     runs_user_code: ClassVar[bool] = False
     # Settings that say which input to read, or how to serve the result, leave the stored values as they are.
-    incidental: ClassVar[tuple[str, ...]] = ("pad_value", "source", "start", "end", "duration")
+    incidental: ClassVar[tuple[str, ...]] = ("pad_value", "source", *TIMES)
 
     @property
     def kind(self) -> str:
@@ -63,6 +64,20 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def reads(self) -> str:
         """One of "audio" and "series", which are files, "row", and "rows", which is the item table in blocks."""
         return "audio"
+
+    @property
+    def template(self) -> str | None:
+        """Each item's file, as a template over columns. None where the input is the item table."""
+        return self.source or "{path}" if self.reads in ("audio", "series") else None
+
+    @property
+    def times(self) -> tuple[Time, ...]:
+        """The start, end and duration of the segment."""
+        return tuple(getattr(self, key, None) for key in TIMES)
+
+    @property
+    def is_cut(self) -> bool:
+        return any(time is not None for time in self.times)
 
     @property
     def frame_rate(self) -> float | None:

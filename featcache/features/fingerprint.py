@@ -72,7 +72,9 @@ class Fingerprint:
         elif isinstance(value, np.ndarray) and value.dtype != object:
             self._note(value.dtype, value.shape, xxhash.xxh3_128_digest(value.tobytes()))
         elif torch and isinstance(value, torch.Tensor):
-            flat = value.detach().cpu().to_dense().contiguous().reshape(-1)
+            held = value.new_empty(0, device="cpu") if value.is_meta else value.detach().cpu().to_dense()
+            held = held.dequantize() if held.is_quantized else held
+            flat = torch.empty(held.numel(), dtype=held.dtype, device="cpu").copy_(held.reshape(-1))
             self._add((str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()))
         elif isinstance(value, property | functools.cached_property):
             self._add(value.fget if isinstance(value, property) else value.func)

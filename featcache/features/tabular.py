@@ -113,14 +113,15 @@ class Rows(TableRecipe, tag="rows", frozen=True, kw_only=True):
     def reads(self) -> str:
         return "rows"
 
-    def block(self, block: Any) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
-        """For a block of items: their values joined along time, their lengths, and why any is bad."""
+    def block(self, block: Any) -> Any:
+        """A block of items as an `inputs.rows.Cast`."""
         from featcache.inputs.rows import read_rows
+        from featcache.inputs.tables import is_list
 
-        values, lengths, problems = read_rows(block, self.selection())
-        lists = any(hasattr(block.table[name].type, "value_type") for name in self.channel_names)
+        values = (cast := read_rows(block, self.selection())).values
+        lists = any(is_list(block.table[name].type) for name in self.channel_names)
         lone_list = lists and values.shape[1] == 1 and len(self.channel_names) == 1 and not self.grouped
-        return values[:, 0] if lone_list else self.shaped(values), lengths, problems
+        return cast._replace(values=values[:, 0] if lone_list else self.shaped(values))
 
     def computer(self) -> Compute:
         def compute(item: Input) -> Iterator[np.ndarray]:
@@ -131,7 +132,7 @@ class Rows(TableRecipe, tag="rows", frozen=True, kw_only=True):
             if lacking := [name for name in self.channel_names if name not in item.given]:
                 raise UsageError(f'The row lacks the column "{lacking[0]}".')
             table = pa.table({name: [item.given[name]] for name in self.channel_names})
-            values, _, problems = self.block(typed_block(table, "The input"))
+            values, _, _, problems = self.block(typed_block(table, "The input"))
             if problems:
                 raise DataError(problems[0])
             yield values

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from featcache.errors import DataError
-from featcache.inputs.decode import BLOCK, Blocks, decode
+from featcache.inputs.containers import BLOCK, Blocks
+from featcache.inputs.decode import decode
 from featcache.inputs.files import Source
 
 IN_MEMORY = 1 << 23  # samples; a longer signal goes to a scratch file
@@ -18,6 +19,11 @@ FULL_SCALE = 0.999
 OVERRUN = 0.1  # seconds by which a segment may end after its recording: annotations are often rounded
 
 Segment = tuple[float, float | None]  # start and end in seconds; None is the recording's end
+
+
+def as_segments(times: np.ndarray) -> list[Segment]:
+    """From `[n, 2]` seconds, with NaN for None."""
+    return [(start, None if end != end else end) for start, end in times.tolist()]
 
 
 class Spool:

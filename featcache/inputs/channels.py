@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from featcache.inputs.numbers import numbers
-from featcache.inputs.tables import Block
+from featcache.inputs.tables import Block, is_list
 
 LABELS = ("label", "class", "target")
 SAMPLE_ROWS = 2000
@@ -59,7 +59,7 @@ def choose(block: Block, reserved: Collection[str], among: Collection[str] | Non
 
 
 def _reason(name: str, cells: pa.ChunkedArray, block: Block) -> str | None:
-    while hasattr(cells.type, "value_type"):  # a list counts by its values
+    while is_list(cells.type):  # a list counts by its values
         cells = pa.chunked_array([cells.combine_chunks().flatten().slice(0, SAMPLE_ROWS)])
     if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
         if not _mostly_numbers(cells, block):

@@ -6,13 +6,17 @@ ends early. These checks cost the ordinary file next to nothing.
 
 import re
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from featcache.errors import DataError
 from featcache.inputs.files import Source
 
+BLOCK = 1 << 19  # samples, over all channels
+LOG_CHARACTERS = 2047  # that libsndfile keeps
 UNKNOWN_SIZE = 0x7F000000  # recorders that write to a pipe leave a size of about 2 or 4 GB
 MAX_CHUNKS = 1000
 ID3V1_BYTES = 128 + 227  # with its extension
@@ -20,6 +24,9 @@ ID3V1_BYTES = 128 + 227  # with its extension
 SIGNATURES = {b"RIFF": (8, 8), b"FORM": (8, 8), b"ftyp": (4, 8), b"riff": (0, 16), b"NIST": (0, 12)}
 SIGNATURES |= dict.fromkeys((b"fLaC", b".snd", b"caff"), (0, 8))
 REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+# What a decoder yields: the rate, and `[frames, channels]` of floats or of full-scale integers.
+Blocks = Iterator[tuple[int, np.ndarray]]
 
 
 def cut_short(source: Source, found: str) -> DataError:
@@ -138,13 +145,21 @@ def flac_samples(source: Source, start: int) -> int:
     return (packed & (2**36 - 1)) * ((packed >> 41 & 7) + 1)
 
 
-def ogg_links(source: Source, origin: int) -> list[tuple[int, int]]:
-    """The start and size of each stream in a chain. Every page must be there, in order, up to a closing one."""
-    links: list[tuple[int, int]] = []
+class Link(NamedTuple):
+    """One of the streams in an Ogg chain."""
+
+    start: int
+    size: int
+    granule: int  # its last position, in samples
+
+
+def ogg_links(source: Source, origin: int) -> list[Link]:
+    """Every page must be there, in order, up to a closing one."""
+    links: list[Link] = []
     expected: dict[int, int] = {}  # the next page number of each open stream
     at = start = origin
     while (page := source.read(at, 27 + 255))[:4] == b"OggS" and len(page) >= 27:
-        flags, serial, number, segments = struct.unpack_from("<5xB8xII4xB", page)
+        flags, granule, serial, number, segments = struct.unpack_from("<5xBqII4xB", page)
         if expected.get(serial, number) != number:
             raise cut_short(source, f"an Ogg page is missing at byte {at:,}")
         expected[serial] = number + 1
@@ -155,11 +170,20 @@ def ogg_links(source: Source, origin: int) -> list[tuple[int, int]]:
         if flags & 4:
             del expected[serial]
             if not expected:
-                links.append((start, at - start))
+                links.append(Link(start, at - start, granule))
                 start = at
     if expected or b"OggS" in source.read(at, 1 << 17) or not links:
         raise cut_short(source, f"its Ogg stream breaks off at byte {min(at, source.size):,}")
     return links
+
+
+def plain_ogg_frames(source: Source, link: Link) -> int:
+    """The declared length of mono or stereo Vorbis, or of Opus that libsndfile would decode at 48 kHz; else 0."""
+    header = source.read(link.start + 28, 19)
+    if opus := re.fullmatch(rb"(?s)OpusHead\x01[\x01\x02](..)(....)\0\0\0", header):
+        skipped, rate = (int.from_bytes(part, "little") for part in opus.groups())
+        return link.granule - skipped if rate > 24000 else 0
+    return link.granule if re.match(rb"\x01vorbis\x00{4}[\x01\x02]", header) else 0
 
 
 def _ogg_crc_holds(page: bytes) -> bool:
@@ -177,9 +201,11 @@ def check_declared(source: Source, frames: int, log: str) -> None:
     sun_end = int.from_bytes(head[4:8]) + int.from_bytes(head[8:]) if head[:4] == b".snd" else source.size
     if sun_end + ID3V1_BYTES < source.size or (head[:4] == b"FORM" and "Unknown chunk marker" in log):
         raise cut_short(source, "it holds more samples than its header declares")
-    form = re.search(r"(?m)^FORM : (\d+) \(should be (\d+)\)", log)
-    if form and 0 < int(form[1]) < int(form[2]) - 4096:
-        raise cut_short(source, f"its header declares only {int(form[1]):,} of its {int(form[2]):,} bytes")
-    for declared, held in re.findall(r"(?m)^ *(?:SSND|data|riff|Data Size) *: (\d+) \(should be (\d+)\)", log):
-        if int(held) + 1 < int(declared) < UNKNOWN_SIZE:
-            raise cut_short(source, f"its header declares {int(declared):,} bytes and it holds {int(held):,}")
+    for chunk, *sizes in re.findall(r"(?m)^ *(FORM|RIFX|SSND|data|riff|Data Size) *: (\d+) \(should be (\d+)\)", log):
+        declared, held = map(int, sizes)
+        if chunk == "FORM" and 0 < declared < held - 4096:
+            raise cut_short(source, f"its header declares only {declared:,} of its {held:,} bytes")
+        # The outer size is often a little off. It has to do where the log is full before it reaches the samples.
+        slack = 1 if chunk not in ("FORM", "RIFX") else 9 if len(log) >= LOG_CHARACTERS - 64 else UNKNOWN_SIZE
+        if held + slack < declared < UNKNOWN_SIZE:
+            raise cut_short(source, f"its header declares {declared:,} bytes and it holds {held:,}")

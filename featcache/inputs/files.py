@@ -17,17 +17,24 @@ from featcache.errors import DataError
 IN_MEMORY = 1 << 25  # bytes up to which a file is read in one go
 MAX_CHOICES = 1000  # that the braces in a glob expand to
 OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+INT64 = 2**63 - 1
 
 Stamp = tuple[int, int, int, int]
+NO_FILE: Stamp = (-1, 0, 0, 0)
 
 
-def stamp(path: str) -> Stamp | None:
-    """What changes whenever a file does: size, modification and change times, and inode. None if it is missing."""
+def stamp(path: str) -> Stamp:
+    """What changes whenever a file does: size, modification and change times, and inode."""
     try:
         found = os.stat(path)
     except (OSError, ValueError):
-        return None
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino & (2**63 - 1)
+        return NO_FILE
+    return found.st_size, found.st_mtime_ns & INT64, found.st_ctime_ns, found.st_ino & INT64
+
+
+def located(base: str, name: str) -> str:
+    """As `os.path.join`, at a tenth of its cost. `base` ends in a separator, and `name` has forward slashes."""
+    return name if name[0] == "/" or name[1:3] == ":/" else base + name
 
 
 def find(glob: str, base: Path) -> list[str]:

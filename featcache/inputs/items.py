@@ -17,11 +17,16 @@ PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 def is_text(kind: Any) -> bool:
-    return kind in (pa.string(), TEXT, pa.string_view())
+    return kind in (pa.string(), TEXT)
 
 
 def as_text(cells: Any) -> pa.Array:
-    cells = cells.cast(TEXT)
+    try:
+        cells = pa.array([each and str(each) for each in cells.to_pylist()]) if cells.type == pa.uuid() else cells
+        cells = cells.cast(TEXT)
+    except pa.ArrowException:
+        way_out = "Ids, labels, groups and paths must be text or numbers"
+        raise DataError(f"The item table has a column of type {cells.type} where text belongs. {way_out}.") from None
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
@@ -61,10 +66,10 @@ def concatenate(blocks: list[Block]) -> Block:
         spelt = spelt if len(set(spelt)) == len(spelt) else block.names
         names += [name for name in spelt if name not in names]
         tables.append(block.table.rename_columns(spelt))
-    for name in names:  # text in one block makes the column text in all
-        if len({is_text(table[name].type) for table in tables if name in table.schema.names}) > 1:
-            tables = [with_column(t, name, t[name].cast(pa.string())) if name in t.schema.names else t for t in tables]
+    # Text in one block makes the column text in all, and of the type that can hold over 2 GB.
+    texts = {field.name for table in tables for field in table.schema if is_text(field.type)}
     try:
+        tables = [t.cast(pa.schema(f.with_type(TEXT) if f.name in texts else f for f in t.schema)) for t in tables]
         table = pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
         raise DataError(f"The tables disagree on a column's type ({error}). Save them alike.") from None
@@ -111,7 +116,7 @@ def group(block: Block, keys: Sequence[str], lists: Collection[str], keep_varyin
     for name, cells in zip(block.names, block.table.columns):
         cells = as_text(cells) if is_text(cells.type) else cells.combine_chunks()
         listed = name in lists and name not in keys
-        if not listed and cells.take(np.repeat(offsets[:-1], sizes)).equals(cells):
+        if not listed and (same := _nan_as_null(cells)).take(np.repeat(offsets[:-1], sizes)).equals(same):
             columns[name] = cells.take(offsets[:-1])
         elif listed or keep_varying:
             columns[name] = pa.LargeListArray.from_arrays(offsets, cells)
@@ -119,8 +124,14 @@ def group(block: Block, keys: Sequence[str], lists: Collection[str], keep_varyin
     return replace(block, table=pa.table(columns), groups=offsets[:-1]), varying
 
 
-def is_blank(text: pa.Array) -> np.ndarray:
-    return pc.fill_null(pc.equal(text, ""), True).to_numpy(zero_copy_only=False)
+def _nan_as_null(cells: pa.Array) -> pa.Array:
+    """Unlike NaN, a null equals itself."""
+    return pc.if_else(pc.is_nan(cells), None, cells) if pa.types.is_floating(cells.type) else cells
+
+
+def is_blank(cells: Any) -> np.ndarray:
+    blank = pc.fill_null(pc.equal(cells, ""), True) if is_text(cells.type) else pc.is_null(cells, nan_is_null=True)
+    return blank.to_numpy(zero_copy_only=False)
 
 
 def typed(cells: Any, decimal: str = ".") -> Any:

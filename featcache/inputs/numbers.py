@@ -27,10 +27,13 @@ def _parsed(cells: pa.Array | pa.ChunkedArray, block: Block, exact: bool) -> tup
         return (cells if cells.type == wanted else cells.cast(wanted, safe=False)).to_numpy(zero_copy_only=False), {}
     import pyarrow.compute as pc
 
-    if pa.types.is_nested(cells.type):
-        return np.full(len(cells), np.nan), dict.fromkeys(range(len(cells)), "found a list where a number belongs")
-    text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
-    whole = exact and pc.all(pc.match_substring_regex(text[:16], "^-?[0-9]+$")).as_py()
+    try:
+        text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    except pa.ArrowException:
+        found = "a list" if pa.types.is_nested(cells.type) else f"a value of type {cells.type}"
+        return np.full(len(cells), np.nan), dict.fromkeys(range(len(cells)), f"found {found} where a number belongs")
+    # Arrow's own cast would take hexadecimal too.
+    whole = exact and all(pc.all(pc.match_substring_regex(part, "^-?[0-9]+$")).as_py() for part in (text[:16], text))
     for kind in [pa.int64()] * bool(whole) + [pa.float64()] * (block.decimal == "."):
         with suppress(pa.ArrowInvalid):
             return text.cast(kind).to_numpy(zero_copy_only=False), {}
@@ -45,9 +48,9 @@ def _parsed(cells: pa.Array | pa.ChunkedArray, block: Block, exact: bool) -> tup
     good = pc.and_not(pc.fill_null(valid, False), absent)
     values = pc.if_else(good, pc.replace_substring(text, ",", "."), "nan").cast(pa.float64())
     wrong = np.flatnonzero(pc.invert(pc.or_(good, absent)).to_numpy(zero_copy_only=False))
-    found = zip(wrong.tolist(), text.take(wrong).to_pylist())
+    strays = zip(wrong.tolist(), text.take(wrong).to_pylist())
     return values.to_numpy(zero_copy_only=False), {
-        row: _not_a_number(cell) + BELOW_HEADER * (row == 0 and block.is_text) for row, cell in found
+        row: _not_a_number(cell) + BELOW_HEADER * (row == 0 and block.is_text) for row, cell in strays
     }
 
 

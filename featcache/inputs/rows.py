@@ -1,6 +1,6 @@
 """Turn a block of table rows into items: a number is one step in time, and a list is many."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +9,17 @@ import pyarrow.compute as pc
 from featcache.errors import DataError
 from featcache.inputs.numbers import Problems, fill
 from featcache.inputs.series import Selection, cell_message, column_values, stored
-from featcache.inputs.tables import Block
+from featcache.inputs.tables import Block, is_list
 
 
-def is_list(kind: Any) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+class Cast(NamedTuple):
+    values: np.ndarray  # of all the items, joined along time
+    lengths: np.ndarray
+    dropped: np.ndarray  # the items that `missing: drop` left without a row
+    problems: Problems  # by item
 
 
-def read_rows(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarray, Problems]:
-    """The items' values `[rows, channels]`, their lengths, and a message for each bad item."""
+def read_rows(block: Block, selection: Selection) -> Cast:
     cells = {name: block.table[name].combine_chunks() for name in selection.columns}
     lists = {name: _lengths(each) for name, each in cells.items() if is_list(each.type)}
     lengths = next(iter(lists.values()), np.ones(len(block.table), np.int64))
@@ -56,6 +58,7 @@ def read_rows(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarra
         names += [name] * width
     values = np.concatenate(columns).T
 
+    had_rows = lengths > 0
     gaps = np.isnan(values).any(axis=1) if values.dtype.kind == "f" and np.isnan(values.min(initial=0)) else None
     if gaps is not None and selection.missing == "drop":
         values, items, steps = values[~gaps], items[~gaps], steps[~gaps]
@@ -70,7 +73,7 @@ def read_rows(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarra
     out, lost = stored(values, selection)
     for row, column, reason in lost:
         note(row, names[column], reason)
-    return out, lengths, problems
+    return Cast(out, lengths, had_rows & (lengths == 0), problems)
 
 
 def _lengths(cells: pa.Array) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from featcache.arrow import pythonic
 from featcache.errors import DataError, some
 from featcache.inputs import channels
 from featcache.inputs.files import Source
@@ -115,10 +116,10 @@ def constants_of(block: Block, names: list[str]) -> dict[str, str]:
     found = {}
     for name in names:
         cells = block.table[name]
-        if pa.types.is_string(cells.type):
+        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
             cells = pc.utf8_trim_whitespace(cells)
         if cells.slice(1).equals(cells.slice(0, len(cells) - 1)) and not pa.types.is_nested(cells.type):
-            found[name] = "" if cells.null_count else str(cells[0].as_py())
+            found[name] = "" if cells.null_count else str(pythonic(cells[:1])[0].as_py())
     return found
 
 

@@ -19,8 +19,8 @@ from featcache.inputs.layout import MISSING, Dialect, is_number, sniff
 from featcache.inputs.lines import Lines
 
 EXTENSIONS = "csv,tsv,parquet,csv.gz,tsv.gz"
-BLOCK = 1 << 20  # characters
-MAX_LINE = 1 << 26
+BLOCK, SAMPLE = 1 << 20, 1 << 18  # characters
+MAX_LINE, MAX_BATCH_BYTES = 1 << 26, 1 << 27
 
 
 @dataclass
@@ -109,19 +109,37 @@ def read_parts(
 def _parquet(name: str, file: Any, size: int) -> Iterator[Block]:
     import pyarrow.parquet as pq
 
-    parquet, done = pq.ParquetFile(file, pre_buffer=False), 0
-    for batch in parquet.iter_batches(max(1024, size // 4 // parquet.metadata.num_columns), use_threads=False):
+    parquet, done = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True), 0
+    about = parquet.metadata
+    # Rows can be huge, as with embedded audio, and a batch of nested columns must stay under 2 GB.
+    row_bytes = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) // (about.num_rows or 1)
+    rows = min(max(1024, size // 4 // about.num_columns), MAX_BATCH_BYTES // (row_bytes + 1) + 1)
+    for batch in parquet.iter_batches(rows, use_threads=size > BLOCK):
         yield typed_block(pa.Table.from_batches([batch]), name, done)
         done += len(batch)
 
 
 def typed_block(table: pa.Table, name: str, before: int = 0) -> Block:
-    plain = [
-        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-        for field in table.schema
-    ]
+    if len(set(names := table.column_names)) < len(names):
+        raise DataError(f'{name}: two columns are named "{max(names, key=names.count)}". Rename one.')
+    plain = [field.with_type(_plain(field.type)) for field in table.schema]
     table = table if plain == list(table.schema) else table.cast(pa.schema(plain))
     return Block(table, lambda row: f"{name}, row {before + row + 1}")
+
+
+def _plain(kind: Any) -> Any:
+    """The type that holds the same values and that all of Arrow's functions take."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return kind.storage_type
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if is_list(kind) and _plain(kind.value_type) != kind.value_type:
+        return pa.large_list(_plain(kind.value_type))
+    return pa.large_string() if kind == pa.string_view() else pa.large_binary() if kind == pa.binary_view() else kind
+
+
+def is_list(kind: Any) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
 def _chunks(source: Source, file: Any, encoding: str, size: int) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from featcache.arrow import from_numpy, pythonic, to_numpy
 from featcache.errors import UsageError, some, unknown
-from featcache.store.arrow import from_numpy, to_numpy
 from featcache.store.cache import Cache
 
 FEW_ITEMS = 4096  # up to here, text columns are kept as Python objects
@@ -50,7 +50,7 @@ class Columns:
             raise unknown("column", name, cache.public)
         if name in self.classes:
             return np.array(cache.description.classes[name], object)[cache.array(f"_{name}_class")[rows]]
-        return np.array(list(map(str, cache.column(name).take(from_numpy(rows)).to_pylist())), object)
+        return np.array(list(map(str, pythonic(cache.column(name)).take(from_numpy(rows)).to_pylist())), object)
 
     def one(self, row: int) -> dict[str, Any]:
         return {name: one(row) for name, (_, one) in self._getters.items()}
@@ -58,7 +58,7 @@ class Columns:
 
 def _getters(cache: Cache, name: str, classes: list[str] | None) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """How to get a column's values for many rows, and for one."""
-    cells = cache.column(name)
+    cells = pythonic(cache.column(name))
     if classes is not None:
         places = {each: at for at, each in enumerate(classes)}
         indices = np.array([places[each] for each in cache.description.classes[name]], np.int64)

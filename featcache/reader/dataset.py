@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from featcache.arrow import from_numpy
 from featcache.errors import UsageError
 from featcache.reader.columns import Columns, select
 from featcache.reader.scaling import Scaling
 from featcache.reader.view import Pick, View, check_whole
-from featcache.store.arrow import from_numpy
 from featcache.store.cache import Cache, Spans
 from featcache.store.scaler import per_field
 

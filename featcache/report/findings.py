@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from featcache.arrow import to_numpy
 from featcache.errors import DataError, count, some
-from featcache.inputs.files import Source, stamp
-from featcache.store.arrow import to_numpy
+from featcache.inputs.files import NO_FILE, Source, stamp
 from featcache.store.cache import Cache
 from featcache.store.description import TRAIN
 from featcache.store.moments import COUNT, HIGH, LOW
@@ -91,7 +91,7 @@ def _sources(cache: Cache) -> Iterator[Finding]:
     sources = load_sources(cache.path, CHECKED_SOURCES)
     changed, missing, budget = [], [], REHASHED_BYTES
     for path, seen in sources.items():
-        if (now := stamp(path)) is None:
+        if (now := stamp(path)) == NO_FILE:
             missing.append(path)
         elif now != seen.stamp:
             budget -= now[0] + 100_000

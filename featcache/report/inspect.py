@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from featcache.arrow import pythonic
 from featcache.errors import UsageError, unknown
 from featcache.reader.plan import padding
 from featcache.report import verify as verifying
@@ -107,17 +108,17 @@ def _cache(cache: Cache) -> dict[str, Any]:
 
 def _shard(path: Path) -> dict[str, Any]:
     shard = read_shard(path)
-    index, lengths = shard.index, np.diff(shard.offsets)
-    field = {"kind": index.recipe.get("kind"), "shape": [None, *index.shape], "dtype": index.dtype, "rate": None}
-    seconds = sum(index.facts.get("seconds", ()))
+    lengths = np.diff(shard.offsets)
+    field = {"kind": shard.recipe.get("kind"), "shape": [None, *shard.shape], "dtype": shard.dtype, "rate": None}
+    seconds = float(np.sum(shard.facts.get("seconds", 0)))
     return {
         "path": str(path),
-        "format": index.format,
+        "format": shard.format,
         "items": len(lengths),
         "hours": seconds / 3600 or None,
         "rows": int(lengths.sum()),
         "bytes": shard.size,
-        "fields": {"data": {**field, "recipe": index.recipe, "lengths": _lengths(lengths)}},
+        "fields": {"data": {**field, "recipe": shard.recipe, "lengths": _lengths(lengths)}},
         "splits": {},
         "warnings": [],
     }
@@ -152,5 +153,5 @@ def _item(cache: Cache, row: int) -> dict[str, Any]:
         for fact in ("seconds", "source_rate", "peak"):
             if f"_{name}_{fact}" in cache.names:
                 fields[name][fact] = cache.array(f"_{name}_{fact}").item(row)
-    columns = {name: cache.column(name)[row].as_py() for name in cache.description.columns}
+    columns = {name: pythonic(cache.column(name)[row : row + 1])[0].as_py() for name in cache.description.columns}
     return {"id": columns.pop("id"), "columns": columns, "fields": fields}

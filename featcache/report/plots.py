@@ -81,11 +81,11 @@ def _item(cache: Cache, row: int) -> Figure:
 
 def _shard(path: Path) -> Figure:
     shard = read_shard(path)
-    index, lengths = shard.index, np.diff(shard.offsets)
-    about = Field(index.recipe, index.fingerprint, index.dtype, index.shape)
+    lengths = np.diff(shard.offsets)
+    about = Field(shard.recipe, shard.fingerprint, shard.dtype, shard.shape)
     figure, ((first, *others),) = _figure(f"{_short(path.name)}: {count(len(lengths), 'item')}", 1, SAMPLES)
     _lengths(first, "data", lengths, about)
-    data = np.memmap(path, index.dtype, "r", DATA_OFFSET, (int(shard.offsets[-1]), *index.shape))
+    data = np.memmap(path, shard.dtype, "r", DATA_OFFSET, (int(shard.offsets[-1]), *shard.shape))
     for axis, at in zip(others, (0, len(lengths) - 1)):
         _values(axis, data[shard.offsets[at] : shard.offsets[at + 1]][: _most_rows(about)], about, f"item {at}")
     return figure

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from featcache.errors import CacheError
-from featcache.store.cache import Cache
+from featcache.store.cache import Cache, manifest_is_whole
 from featcache.store.description import ShardEntry
 from featcache.store.shard import DATA_OFFSET, checksum, read_shard
 from featcache.threads import threads
@@ -16,7 +16,7 @@ from featcache.threads import threads
 
 def check_manifest(cache: Cache) -> None:
     path = cache.path / cache.description.manifest
-    if path.name != f"manifest-{checksum(path)}.arrow":
+    if not manifest_is_whole(path):
         raise CacheError(f"{path} is damaged: its checksum differs. Run `featcache build` again to repair it.")
 
 

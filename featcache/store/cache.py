@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from featcache.arrow import to_numpy
 from featcache.errors import CacheError, UsageError, unknown
-from featcache.store.arrow import to_numpy
 from featcache.store.description import Description, load_description
 from featcache.store.files import ShardFiles
 from featcache.store.locks import lease
 from featcache.store.moments import HIGH, LOW, MEAN, SQUARES, merge, summarise
+from featcache.store.shard import checksum
 
 SCAN_BYTES = 1 << 21
 
@@ -166,6 +167,10 @@ def time_bounds(shares: dict[str, Any], split: str, lengths: np.ndarray) -> tupl
     at = list(shares).index(split)
     start, stop = (np.minimum((edge + 1e-6).astype(np.int64), lengths) for edge in edges[at : at + 2])
     return start, stop
+
+
+def manifest_is_whole(path: Path) -> bool:
+    return path.name == f"manifest-{checksum(path)}.arrow"
 
 
 def open_manifest(path: Path, leased: bool = True) -> pa.Table:

@@ -7,7 +7,6 @@ import struct
 import uuid
 import zipfile
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ DATA_OFFSET = 128  # the data is always the first record
 LONG_ITEM = 128  # rows from which an item's moments are stored; shorter items are as quick to scan
 INDEX_RECORD = "shard/featcache.json"
 MAX_INDEX_BYTES = 1 << 28
+KEY = "S32"  # the dtype of a key or a digest: 128 bits as hexadecimal text
 
 STORAGES = {
     "float16": "Half",
@@ -51,25 +51,31 @@ class Index(msgspec.Struct):
     facts: dict[str, list[Any]] = {}  # what was learned about the inputs, each with a value per key
 
 
-@dataclass
 class Shard:
-    name: str  # the checksum of the whole file, plus ".pt"
-    size: int
-    index: Index
-    offsets: np.ndarray  # of the items along time, n + 1 of them
+    """A finished shard, with its index as arrays: a build holds those of all its shards."""
+
+    def __init__(self, name: str, size: int, index: Index, offsets: np.ndarray) -> None:
+        self.name, self.size = name, size  # the name is the checksum of the whole file, plus ".pt"
+        self.format, self.fingerprint, self.recipe = index.format, index.fingerprint, index.recipe
+        self.dtype, self.shape = index.dtype, index.shape
+        self.offsets = offsets  # of the items along time, n + 1 of them
+        self.keys, self.moments = np.array(index.keys, KEY), np.array(index.moments, np.int64)
+        self.facts = {name: np.array(values) for name, values in index.facts.items()}
 
 
 class ShardWriter:
     """Streams items into a scratch file. The file is append-only, so its checksum is known when it ends."""
 
-    def __init__(self, scratch: Path, index: Index) -> None:
-        self.index = index
+    def __init__(
+        self, scratch: Path, fingerprint: str, recipe: dict[str, Any], dtype: str, shape: tuple[int, ...]
+    ) -> None:
+        self.index = Index(FORMAT, fingerprint, recipe, dtype, shape)
         self._path = scratch / f"{uuid.uuid4().hex}.part"
         self._file = io.BufferedWriter(io.FileIO(self._path, "w"), 1 << 20)
         self._hash = xxhash.xxh3_128()
         self._size = self._crc = 0
         self._directory: list[bytes] = []
-        self._lengths = [np.zeros(1, np.int64)]
+        self._lengths: Any = []
         self._moments: list[np.ndarray] = []
         self._begin("shard/data/0")
 
@@ -89,25 +95,26 @@ class ShardWriter:
             self._file.seek(self._size)
             self._file.truncate()
             raise
-        self._note(key, np.array([length]), facts, len(self._moments) if moments else -1)
+        self._lengths.append(length)
+        self._note(key, facts, len(self._moments) if moments else -1)
         if moments:
             self._moments.append(merge(np.stack(moments)) if moments[1:] else moments[0])
 
-    def add_rows(self, key: str, data: np.ndarray, lengths: np.ndarray) -> None:
-        """Append a block of items under one key."""
+    def fill(self, key: str, data: np.ndarray, lengths: np.ndarray) -> None:
+        """Write all the shard's items at once, under one key."""
         self._write(data)
-        self._note(key, lengths, {}, -1)
+        self._lengths = lengths
+        self._note(key, {}, -1)
 
-    def _note(self, key: str, lengths: np.ndarray, facts: dict[str, Any], moments: int) -> None:
+    def _note(self, key: str, facts: dict[str, Any], moments: int) -> None:
         self.index.keys.append(key)
         for name, value in facts.items():
             self.index.facts.setdefault(name, []).append(value)
         self.index.moments.append(moments)
-        self._lengths.append(lengths)
 
     def finish(self, folder: Path) -> Shard:
         """Complete the file and rename it into `folder`."""
-        index, offsets = self.index, np.cumsum(np.concatenate(self._lengths), dtype=np.int64)
+        index, offsets = self.index, np.cumsum(np.append(0, self._lengths), dtype=np.int64)
         self._end()
         self._record("shard/data/1", offsets)
         start = self._record("shard/moments", b"".join(part.tobytes() for part in self._moments))

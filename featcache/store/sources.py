@@ -1,7 +1,9 @@
 """`sources.jsonl`: the hash that each source had at a given stamp. It only spares hashing; no reader needs it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -16,7 +18,8 @@ class Seen(msgspec.Struct, array_like=True, gc=False):
     seconds: float | None = None
 
 
-def encode_sources(sources: list[Seen]) -> bytes:
+def encode_sources(sources: Iterable[tuple[Any, ...]]) -> bytes:
+    """Each has the values of a `Seen`. NaN is None."""
     return msgspec.json.Encoder().encode_lines(sources)
 
 

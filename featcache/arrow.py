@@ -4,6 +4,7 @@ pyarrow's own conversions import pandas where it is installed, which takes longe
 """
 
 import sys
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,17 @@ def to_numpy(array: pa.Array) -> np.ndarray:
 def from_numpy(values: np.ndarray) -> pa.Array:
     values = np.ascontiguousarray(values)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def pythonic(cells: Any) -> Any:
+    """A column that `to_pylist` can read. Without pandas, times that use their nanoseconds can only be text."""
+    if getattr(cells.type, "unit", "") == "ns":
+        try:
+            pa.scalar(1, cells.type).as_py()
+        except ValueError:
+            if (cells.drop_null().cast(pa.int64()).to_numpy() % 1000).any():
+                return cells.cast(pa.large_string())
+    return cells
 
 
 class _NoPandas:

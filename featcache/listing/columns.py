@@ -1,11 +1,12 @@
 """Settle, before any work, which columns each table field reads."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from featcache.errors import DataError, UsageError, some, unknown
@@ -14,9 +15,10 @@ from featcache.inputs.channels import choose
 from featcache.inputs.files import Source
 from featcache.inputs.layout import Dialect
 from featcache.inputs.series import CARRIED, constants_of
-from featcache.inputs.tables import Block, read_blocks
+from featcache.inputs.tables import SAMPLE, Block, read_blocks
 
 SAMPLED_FILES = 7
+Tell = Callable[[str], None]
 
 
 def sample_blocks(base: Path, files: Sequence[str], dialect: Dialect) -> dict[str, Block]:
@@ -26,14 +28,14 @@ def sample_blocks(base: Path, files: Sequence[str], dialect: Dialect) -> dict[st
     for start in range(min(stride, 20)):
         for name in files[start::stride]:
             with suppress(DataError, StopIteration), Source(str(base / name), name) as source:
-                blocks[name] = next(read_blocks(source, dialect, size=1 << 18))
+                blocks[name] = next(read_blocks(source, dialect, size=SAMPLE))
         if blocks:
             break
     return {name: block for name, block in blocks.items() if block.named} or blocks
 
 
 def pick_columns(
-    field: str, recipe: TableRecipe, blocks: dict[str, Block], reserved: Collection[str], notes: list[str]
+    field: str, recipe: TableRecipe, blocks: dict[str, Block], reserved: Collection[str], tell: Tell
 ) -> str | tuple[str, ...]:
     """The columns that a field names, or else those that most of the sampled tables have as channels."""
     spelling: dict[str, str] = {}  # each name as the first file with that column has it
@@ -53,7 +55,7 @@ def pick_columns(
         return tuple(name for name in recipe.columns if name.casefold() not in excluded)
     for name in recipe.excluded:  # it may be a column of files that were not sampled, but a near miss is a typo
         if name.casefold() not in folded and "Did you mean" in str(error := unknown("column to exclude:", name, known)):
-            notes.append(f"Warning: no sampled file has a column to exclude. {error}")
+            tell(f"Warning: no sampled file has a column to exclude. {error}")
     votes: Counter[str] = Counter()
     reasons: dict[str, str] = {}
     for block in blocks.values():
@@ -70,9 +72,9 @@ def pick_columns(
             f'{next(iter(blocks))} has no numeric column for field "{field}": found {left_out}. '
             "Name the columns under `columns`, or set `delimiter` or `header` if the file was misread."
         )
-    notes.append(f"{field}: channels {some(columns, 24)}." + (f" Left out: {left_out}." if left_out else ""))
+    tell(f"{field}: channels {some(columns, 24)}." + (f" Left out: {left_out}." if left_out else ""))
     for name in _constant_in_each(blocks, columns):
-        notes.append(f'Warning: channel "{name}" is constant in each file. If it is a label, list it under `labels`.')
+        tell(f'Warning: channel "{name}" is constant in each file. If it is a label, list it under `labels`.')
     return columns
 
 
@@ -86,17 +88,44 @@ def _constant_in_each(blocks: dict[str, Block], columns: Sequence[str]) -> list[
     return found
 
 
-def settle_series(
+def settled_series(
+    recipes: dict[str, Any],
+    base: Path,
+    paths: dict[str, pa.Array],
+    known: Sequence[str],
+    inside: Sequence[str],
+    reserved: Collection[str],
+    earlier: dict[str, Any],
+    tell: Tell,
+) -> dict[str, FileTableRecipe]:
+    """The series recipes, with their columns fixed.
+
+    `known` are the item table's columns, and `inside` those to read from inside each file, such as labels.
+    """
+    settled, readable = {}, True
+    for name, recipe in recipes.items():
+        if recipe.reads == "series":
+            blocks = sample_blocks(base, list(filter(None, paths[name].to_pylist())), Dialect.of(recipe))
+            settled[name] = _settled(name, recipe, blocks, inside, reserved, earlier.get(name, {}), tell)
+            known = [*known, *(column for block in blocks.values() for column in block.names)]
+            readable &= bool(blocks)
+    for name in inside:
+        if readable and name.casefold() not in _folded(known):
+            error = unknown("column", name, dict.fromkeys(known))
+            raise UsageError(f"{error} `items.pattern` makes columns from paths.")
+    return {name: _dropping_together(recipe, settled.values()) for name, recipe in settled.items()}
+
+
+def _settled(
     field: str,
     recipe: FileTableRecipe,
     blocks: dict[str, Block],
-    wanted: Sequence[str],
+    inside: Sequence[str],
     reserved: Collection[str],
     earlier: dict[str, Any],
-    notes: list[str],
+    tell: Tell,
 ) -> FileTableRecipe:
-    """A series recipe with its columns fixed. `wanted` are columns to read from inside each file, such as labels."""
-    columns = pick_columns(field, recipe, blocks, reserved, notes)
+    columns = pick_columns(field, recipe, blocks, reserved, tell)
     headers = [block.names for block in blocks.values() if block.named]
     folded = [_folded(header) for header in headers]
     header = headers[0] if headers and all(each == folded[0] for each in folded) else []
@@ -109,17 +138,15 @@ def settle_series(
     left_out = None if recipe.columns else tuple(sorted({*common, *reserved, *_folded(recipe.excluded)}))
     recipe = replace(recipe, columns=columns)
     wide = any(len(block.names) - len(recipe.channel_names) > CARRIED for block in blocks.values())
-    carry = tuple(name for name in wanted if wide or name.casefold() in _folded(recipe.channel_names))
+    carry = tuple(name for name in inside if wide or name.casefold() in _folded(recipe.channel_names))
     return replace(recipe, found=Found(tuple(header), carry, left_out))
 
 
-def drop_together(recipes: dict[str, Any]) -> None:
+def _dropping_together(recipe: FileTableRecipe, series: Collection[FileTableRecipe]) -> FileTableRecipe:
     """Where one field drops the rows with gaps, all fields from the same file drop them, and so stay aligned."""
-    series = {name: recipe for name, recipe in recipes.items() if recipe.reads == "series"}
-    for name, recipe in series.items():
-        dropping = [each for each in series.values() if each.missing == "drop" and each.source == recipe.source]
-        drop_by = tuple(dict.fromkeys(column for each in dropping for column in each.channel_names))
-        recipes[name] = replace(recipe, found=replace(recipe.found, drop_by=drop_by))
+    dropping = [each for each in series if each.missing == "drop" and each.source == recipe.source]
+    drop_by = tuple(dict.fromkeys(column for each in dropping for column in each.channel_names))
+    return replace(recipe, found=replace(recipe.found, drop_by=drop_by))
 
 
 def _folded(names: Sequence[str]) -> list[str]:

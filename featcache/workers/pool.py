@@ -11,11 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
-from featcache.builder.work import Job, Receipt, Workshop, marker_path, run_task
 from featcache.errors import DataError
 from featcache.features.base import Recipe
+from featcache.workers.wants import Wants
+from featcache.workers.work import Receipt, Workshop, input_in_hand, run_task
 
 MAX_IDLE_ROUNDS = 3  # pool restarts that neither finish a task nor find a culprit
 MAX_CULPRITS_IN_A_ROW = 20
@@ -24,41 +23,36 @@ MAX_CULPRITS_IN_A_ROW = 20
 Pool = Callable[[list[tuple[Any, ...]]], Iterable[Receipt | None]]
 
 
-def run_tasks(pool: Pool, scratch: Path, tasks: dict[str, list[Job]]) -> Generator[Receipt, None, None]:
-    """Every task's receipt, in the order of finishing. A job that kills its worker twice becomes a failure."""
-    pending = dict(tasks)
-    culprits: dict[str, dict[int, str]] = {task: {} for task in tasks}
+def usable_cores() -> int:
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+def run_tasks(pool: Pool, scratch: Path, tasks: list[Wants]) -> Generator[Receipt, None, None]:
+    """Every task's receipt, in the order of finishing. An input that kills its worker twice becomes a failure."""
+    pending = {str(at): wants for at, wants in enumerate(tasks)}
+    culprits: dict[str, dict[int, str]] = {task: {} for task in pending}
     idle = in_a_row = trials = 0
     while pending:
         idle += 1
-        for receipt in filter(None, pool([(scratch, task, jobs) for task, jobs in pending.items()])):
+        for receipt in filter(None, pool([(scratch, task, wants) for task, wants in pending.items()])):
             del pending[receipt.task]
-            receipt.failures.update({(number, None): reason for number, reason in culprits[receipt.task].items()})
+            receipt.failures.update(culprits[receipt.task])
             idle, in_a_row = 0, 0 if receipt.shards else in_a_row
             yield receipt
-        for task, jobs in pending.items():
-            if (number := _job_in_hand(scratch, task)) is None:
-                continue
+        for task, wants in pending.items():
+            suspect = wants.inputs == input_in_hand(scratch, task)
             trials += 1
-            if not any(list(pool([(scratch, f"trial-{trials}", [jobs[number]], False)]))):
-                culprits[task][number] = (
-                    f"{jobs[number].name} killed its worker, also when tried alone: a decoder or function crashed, "
-                    "or memory ran out. Check the file, or cut it with `items.chunk`."
+            if suspect.any() and not any(list(pool([(scratch, f"trial-{trials}", wants[suspect], False)]))):
+                reason = (
+                    f"{next(wants[suspect].jobs()).name} killed its worker, also when tried alone: a decoder or "
+                    "function crashed, or memory ran out. Check the file, or cut it with `items.chunk`."
                 )
-                pending[task] = [
-                    replace(job, path=None, wants=[]) if at == number else job for at, job in enumerate(jobs)
-                ]
-                idle, in_a_row = 0, in_a_row + 1
+                culprits[task] |= dict.fromkeys(wants.numbers[suspect].tolist(), reason)
+                pending[task], idle, in_a_row = wants[~suspect], 0, in_a_row + 1
         if idle >= MAX_IDLE_ROUNDS or in_a_row >= MAX_CULPRITS_IN_A_ROW:
             raise DataError("Workers keep dying, whatever the file. Check the memory left, or use fewer jobs (-j).")
-
-
-def _job_in_hand(scratch: Path, task: str) -> int | None:
-    """Which job a task was at when it died. Clears the marker, so that the task can run again."""
-    marker = marker_path(scratch, task)
-    text = marker.read_bytes() if marker.exists() else b""
-    marker.unlink(missing_ok=True)
-    return int.from_bytes(text) if text else None
 
 
 @contextmanager
@@ -123,7 +117,7 @@ def _start_worker(parent: int, reads_tables: bool) -> None:
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     atexit.register(gc.freeze)  # spares the collections at exit, which take long once torch is imported
     if reads_tables:
-        from featcache.store.arrow import keep_pandas_out
+        from featcache.arrow import keep_pandas_out
 
         keep_pandas_out()
 

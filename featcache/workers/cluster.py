@@ -4,18 +4,17 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import featcache
-from featcache.builder.pool import Pool, through_joblib
 from featcache.errors import UsageError, some
+from featcache.workers.pool import Pool, through_joblib
 
 WORKER_WAIT = 3600  # seconds without any worker: a batch queue can take that long to start one
 
 
 @contextmanager
-def cluster(address: str, paths: list[Path]) -> Iterator[Pool]:
+def cluster(address: str, paths: list[str]) -> Iterator[Pool]:
     """A pool on the scheduler at `address`, once its workers are known to see `paths` and run this version."""
     try:
         from distributed import Client
@@ -48,18 +47,21 @@ def cluster(address: str, paths: list[Path]) -> Iterator[Pool]:
         yield lambda calls: through_joblib(backend(), -1, calls)
 
 
-def _check_workers(client: Any, paths: list[Path]) -> None:
+def _check_workers(client: Any, paths: list[str]) -> None:
+    # The check below travels as bytecode, which only the same version of Python can run.
+    for worker, versions in client.get_versions()["workers"].items():
+        if not (there := versions["host"]["python"]).startswith(here := "{}.{}.".format(*sys.version_info)):
+            raise UsageError(f"Worker {worker} has Python {there}, and this is {here}x. Use the same on every machine.")
+
     def look(names: list[str]) -> tuple[str, list[str]]:  # travels by value, so it runs where featcache is missing
         try:
             version = __import__("featcache").__version__
         except ImportError:
             version = "not installed"
-        return f"featcache {version} on Python {sys.version_info[0]}.{sys.version_info[1]}", [
-            name for name in names if not os.path.exists(name)
-        ]
+        return f"featcache {version}", [name for name in names if not os.path.exists(name)]
 
-    here = f"featcache {featcache.__version__} on Python {sys.version_info[0]}.{sys.version_info[1]}"
-    for worker, (there, unseen) in client.run(look, [str(path) for path in paths]).items():
+    here = f"featcache {featcache.__version__}"
+    for worker, (there, unseen) in client.run(look, paths).items():
         if there != here:
             raise UsageError(f"Worker {worker} has {there}, and this is {here}. Install the same on every machine.")
         if unseen:

@@ -2,38 +2,44 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featcache.builder.listing import Listing
-from featcache.config import listed
+from featcache.config import Items, listed
 from featcache.inputs import items
-from featcache.inputs.audio import Segment
+from featcache.inputs.audio import as_segments
 from featcache.inputs.files import fixed_folder
+from featcache.inputs.tables import Block
+from featcache.listing.model import Failures
 
 
-def item_ids(listing: Listing) -> pa.Array:
+def item_ids(
+    settings: Items,
+    base: Path,
+    block: Block,
+    paths: dict[str, pa.Array],
+    segments: dict[str, np.ndarray],
+    failures: Failures,
+) -> pa.Array:
     """Each item's id. An item whose id is empty, or repeats an earlier one, is failed."""
-    settings, block = listing.config.items, listing.block
     keys = listed(settings.id or ("id" if "id" in block.names else settings.group_by))
     if keys:
         ids = items.join([block.table[key] for key in keys], "/")
-    elif settings.files:
-        ids = _relative(items.as_text(block.table["path"]), listed(settings.files), listing.base)
-    elif listing.sources:
-        names = [pa.array(_source_ids(listing, name), items.TEXT) for name in listing.sources]
+    elif settings.files:  # these are distinct already
+        return _relative(items.as_text(block.table["path"]), listed(settings.files), base)
+    elif paths:
+        names = [with_segments(each, segments[name]) if name in segments else each for name, each in paths.items()]
         ids = names[0] if len(names[0].unique()) == len(block.table) else items.join(_distinct(names), "+")
     else:
-        return pa.array(np.arange(len(block.table))).cast(items.TEXT)
-    listing.fail(np.flatnonzero(items.is_blank(ids)), lambda row: f"{block.where(row)}: the id is empty. Fill it in.")
+        return pa.arange(0, len(block.table)).cast(items.TEXT)
+    failures.add(np.flatnonzero(items.is_blank(ids)), lambda row: f"{block.where(row)}: the id is empty. Fill it in.")
     ids = pc.fill_null(ids, "")
     codes = ids.dictionary_encode().indices.to_numpy()
     if codes.max() + 1 < len(codes):
         first = np.unique(codes, return_index=True)[1][codes]
-        listing.fail(
+        failures.add(
             np.flatnonzero(first != np.arange(len(codes))),
             lambda row: (
                 f'{block.where(row)}: duplicate id "{ids[row]}", first at {block.where(first[row])}. '
@@ -43,18 +49,14 @@ def item_ids(listing: Listing) -> pa.Array:
     return ids
 
 
+def with_segments(names: pa.Array, times: np.ndarray) -> pa.Array:
+    """Names like "talk.wav@1.5-3"."""
+    spans = (f"{start:.12g}-" + ("" if end is None else f"{end:.12g}") for start, end in as_segments(times))
+    return items.join([names, pa.array(spans, items.TEXT)], "@")
+
+
 def _distinct(arrays: list[pa.Array]) -> list[pa.Array]:
     return [array for at, array in enumerate(arrays) if not any(map(array.equals, arrays[:at]))]
-
-
-def _source_ids(listing: Listing, name: str) -> list[Any]:
-    if name not in listing.segments:
-        return listing.sources[name]
-    return [segment_id(str(path), segment) for path, segment in zip(listing.sources[name], listing.segments[name])]
-
-
-def segment_id(name: str, segment: Segment) -> str:
-    return f"{name}@{segment[0]:.12g}-" + ("" if segment[1] is None else f"{segment[1]:.12g}")
 
 
 def _relative(paths: pa.Array, globs: tuple[str, ...], base: Path) -> pa.Array:

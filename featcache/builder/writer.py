@@ -1,0 +1,105 @@
+"""Write in a cache: one writer at a time, and each file whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import xxhash
+
+from featcache.errors import CacheError
+from featcache.store.description import NAME, Description
+from featcache.store.locks import writing
+from featcache.store.shard import checksum
+
+SCRATCH = "scratch"
+
+
+class Writer:
+    """The right to write in a cache, with a scratch folder that is made on first use."""
+
+    def __init__(self, cache: Path) -> None:
+        self.cache = cache
+        self._scratch = cache / SCRATCH / uuid.uuid4().hex
+
+    @property
+    def scratch(self) -> Path:
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return self._scratch
+
+    def put(self, name: str, content: Any) -> bool:
+        """Give a file this content, durably and in one step. Returns False if it had it already."""
+        path = self.cache / name
+        with suppress(FileNotFoundError):
+            if path.stat().st_size == len(content) and checksum(path) == xxhash.xxh3_128_hexdigest(content):
+                return False
+        part = self.scratch / name
+        part.write_bytes(content)
+        flush(part)
+        os.replace(part, path)
+        flush(self.cache)
+        return True
+
+    def commit(self, manifest: memoryview, description: Description, new_shards: list[str]) -> None:
+        for name in new_shards:
+            flush(self.cache / "shards" / name)
+        flush(self.cache / "shards")
+        self.put(description.manifest, manifest)
+        self.put(NAME, msgspec.json.format(msgspec.json.encode(description), indent=1) + b"\n")
+
+
+@contextmanager
+def open_for_writing(cache: Path) -> Iterator[Writer]:
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with writing(cache):
+            (cache / "shards").mkdir(exist_ok=True)
+            shutil.rmtree(cache / SCRATCH, ignore_errors=True)  # what a killed build left half-written
+            try:
+                yield Writer(cache)
+            finally:
+                shutil.rmtree(cache / SCRATCH, ignore_errors=True)
+    except OSError as error:
+        raise CacheError(
+            f"Cannot write to {cache}: {error.strerror or error}. Free some space or check the permissions, then run "
+            "the same command again. The last committed cache and all finished shards are kept."
+        ) from None
+
+
+def arrow_bytes(table: pa.Table) -> memoryview:
+    def write(sink: Any) -> Any:
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table)
+        return sink
+
+    content = pa.allocate_buffer(write(pa.MockOutputStream()).size())
+    write(pa.FixedSizeBufferWriter(content))
+    return memoryview(content)
+
+
+def serialise(manifest: pa.Table, description: Description) -> memoryview:
+    """The manifest's bytes. Sets its name in `description`."""
+    # With its shards named in it, `prune` can tell what a reader of an older manifest still needs.
+    content = arrow_bytes(
+        manifest.replace_schema_metadata({"shards": " ".join(each.name for each in description.shards)})
+    )
+    description.manifest = f"manifest-{xxhash.xxh3_128_hexdigest(content)}.arrow"
+    return content
+
+
+def flush(path: Path) -> None:
+    """Have a file or folder survive a power cut."""
+    with suppress(PermissionError):  # Windows cannot open a folder
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            if not path.is_dir():  # some file systems cannot flush a folder
+                raise
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,92 @@
+"""From a config to its items: their ids and columns, and each field's recipe and inputs."""
+
+from typing import Any
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from featcache.config import Config, Split, listed
+from featcache.errors import UsageError, some
+from featcache.features.tabular import Rows, Series
+from featcache.inputs import items
+from featcache.inputs.series import without_gaps
+from featcache.inputs.tables import Block, find_column
+from featcache.listing.columns import Tell, pick_columns, settled_series
+from featcache.listing.ids import item_ids
+from featcache.listing.model import Listing
+from featcache.listing.names import Uses, refuse_collisions, respelt
+from featcache.listing.request import Request
+from featcache.listing.sources import distinct_files, paths_of, segments_of
+from featcache.listing.table import first_rows, read_items
+
+
+def list_items(request: Request, earlier: dict[str, Any], tell: Tell) -> Listing:
+    """Every mistake in a config should show here, before any work.
+
+    `earlier` holds the recipes of the last build, by field. What was chosen for the user goes to `tell`.
+    """
+    config, base, from_table = request.config, request.base, request.config.items.files is None
+    recipes = {name: _as_rows(recipe, config) for name, recipe in config.fields.items()}
+    uses = Uses(replace(config, fields=recipes))
+
+    if rows := {name: recipe for name, recipe in recipes.items() if recipe.reads == "rows"}:
+        sample = first_rows(request)
+        recipes |= {n: replace(r, columns=pick_columns(n, r, sample, uses.reserved, tell)) for n, r in rows.items()}
+    consumed = _columns_of(recipes, "rows")
+    block, failures = read_items(request, [name for name in consumed if name.casefold() not in uses.reserved])
+    needed = [*uses.locating, *consumed, *_columns_of(recipes, "row")]
+    block = respelt(block, needed, [*uses.describing, "id", "split"], from_table)
+    if config.items.group_by:
+        block, consumed = _grouped(block, listed(config.items.group_by), recipes, uses, tell)
+    if "split" in block.names and not config.split and "split" not in consumed:
+        config = replace(config, split=Split(column="split"))
+        tell('The column "split" gives the splits.')
+    for name in config.describing:
+        if name in block.names and pa.types.is_nested(block.table[name].type):
+            raise UsageError(f'Column "{name}" holds lists, but labels and splits need one value per item.')
+    if config.split and config.split.time and any(getattr(r, "missing", "") == "interpolate" for r in recipes.values()):
+        tell("Warning: `missing: interpolate` fills gaps from later rows, even across a split. ffill does not.")
+
+    paths = {name: paths_of(r.template, block, failures, from_table) for name, r in recipes.items() if r.template}
+    segments = {name: segments_of(recipes[name], block, failures) for name in paths if recipes[name].is_cut}
+    if config.items.chunk and (segments or all(recipe.reads != "audio" for recipe in recipes.values())):
+        raise UsageError("`items.chunk` cuts whole recordings: it needs an audio field, and no `start` or `end`.")
+    inside = [name for name in uses.describing if name not in block.names]
+    recipes |= settled_series(recipes, base, paths, block.names, inside, uses.reserved, earlier, tell)
+    config = replace(config, fields={name: recipe.resolved(base) for name, recipe in recipes.items()})
+
+    only_fields = set(consumed) - {*uses.locating, *uses.describing}
+    refuse_collisions(config, [name for name in (*block.names, *inside) if name not in only_fields])
+    textual = {name for name in block.names if block.is_text or find_column(name, uses.from_pattern)}
+    ids = item_ids(config.items, base, block, paths, segments, failures)
+    files, sources = distinct_files(paths, failures.mask(len(ids)))
+    return Listing(config, base, ids, block, textual, only_fields, inside, files, sources, segments, failures)
+
+
+def _as_rows(recipe: Any, config: Config) -> Any:
+    """With `group_by`, a `series` without files of its own is the group's rows."""
+    if config.items.group_by and isinstance(recipe, Series) and not recipe.source:
+        recipe = Rows(**{key: getattr(recipe, key) for key in Rows.__struct_fields__ if key != "grouped"})
+    if isinstance(recipe, Rows) and config.items.files:
+        raise UsageError("`kind: rows` reads `items.table`. For a file per item, use `kind: series`.")
+    return replace(recipe, grouped=bool(config.items.group_by)) if isinstance(recipe, Rows) else recipe
+
+
+def _columns_of(recipes: dict[str, Any], reads: str) -> list[str]:
+    return [name for recipe in recipes.values() if recipe.reads == reads for name in recipe.channel_names]
+
+
+def _grouped(
+    block: Block, keys: tuple[str, ...], recipes: dict[str, Any], uses: Uses, tell: Tell
+) -> tuple[Block, list[str]]:
+    """Long format as a row per group, and the columns that do not stay in the manifest."""
+    dropping = {name: recipe for name, recipe in recipes.items() if recipe.reads == "rows" and recipe.missing == "drop"}
+    block = without_gaps(block, _columns_of(dropping, "rows"))  # from every field, so that they stay aligned
+    lists = [*_columns_of(recipes, "rows"), *_columns_of(recipes, "row")]
+    whole_rows = any(recipe.reads == "row" and not recipe.columns for recipe in recipes.values())
+    block, varying = items.group(block, keys, lists, keep_varying=whole_rows)
+    for name in (name for name in (*uses.locating, *uses.describing) if name in varying):
+        raise UsageError(f'Column "{name}" changes within a group of `group_by`, but must have one value per item.')
+    if varying:
+        tell(f"Columns that change within a group are not kept: {some(varying, 8)}.")
+    return block, lists + varying

@@ -1,0 +1,112 @@
+"""Read `items.files` or `items.table` into one table with a row per file or line."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featcache.config import listed
+from featcache.errors import DataError, UsageError
+from featcache.inputs import items
+from featcache.inputs.files import Source
+from featcache.inputs.layout import Dialect
+from featcache.inputs.tables import SAMPLE, Block, as_column, read_blocks, typed_block
+from featcache.listing.model import Failures
+from featcache.listing.request import Request
+
+
+def read_items(request: Request, floats: Sequence[str]) -> tuple[Block, Failures]:
+    """The rows, and why any is bad. In a text table, the columns `floats` are parsed as such where they can be."""
+    if request.config.items.files:
+        return _files(request)
+    blocks: list[Block] = []
+    for name, table in _tables(request):
+        own = _blocks(request, name, table, floats, blocks[0].names if blocks else ())
+        if own and blocks and not any(map(blocks[0].find, own[0].names)):
+            raise DataError(f"{name} shares no column with the first table. Give it the same header.")
+        if pattern := request.config.items.pattern:
+            columns, misfits = items.match(pattern, pa.array([name]))
+            if len(misfits):
+                raise UsageError(f'{name} does not fit `items.pattern` "{pattern}", which reads the table\'s path.')
+            own = [_extended(each, {k: pa.repeat(v[0], len(each.table)) for k, v in columns.items()}) for each in own]
+        blocks += own
+    if not sum(len(block.table) for block in blocks):
+        raise DataError(f"{name} has no rows. If its only line is data, set `items.names`.")
+    block = items.concatenate(blocks)
+    table = block.table.select([name for name in block.names if not name.startswith(("Unnamed: ", "__index_level_"))])
+    if block.is_text:
+        trimmed = [pc.utf8_trim_whitespace(cells) if items.is_text(cells.type) else cells for cells in table.columns]
+        table = pa.table(trimmed, table.column_names)
+    return replace(block, table=table), Failures()
+
+
+def first_rows(request: Request) -> dict[str, Block]:
+    """A sample of the first table that has rows, by its name."""
+    for name, table in _tables(request):
+        for block in _blocks(request, name, table, sample=True):
+            return {name: block}
+    return {}
+
+
+def _tables(request: Request) -> list[tuple[str, Any]]:
+    """Each table's name, and for a DataFrame its content."""
+    tables: dict[Any, tuple[str, Any]] = {}
+    for at, table in enumerate(listed(request.config.items.table)):
+        is_glob = isinstance(table, str)
+        tables |= {name: (name, None) for name in request.matches(table)} if is_glob else {at: ("The DataFrame", table)}
+    return list(tables.values())
+
+
+def _blocks(
+    request: Request, name: str, frame: Any, floats: Sequence[str] = (), usual: Sequence[str] = (), sample: bool = False
+) -> list[Block]:
+    if frame is not None:
+        return [typed_block(_arrow(frame), name)]
+    with Source(str(request.base / name), name) as source:
+        blocks = read_blocks(source, Dialect.of(request.config.items), floats, usual, SAMPLE if sample else None)
+        return list(islice(blocks, 1 if sample else None))
+
+
+def _files(request: Request) -> tuple[Block, Failures]:
+    globs, pattern, failures = listed(request.config.items.files), request.config.items.pattern, Failures()
+    names = [name for glob in globs for name in request.matches(glob)]
+    names = list(dict.fromkeys(names)) if globs[1:] else names
+    try:
+        paths = pa.array(names, items.TEXT)
+    except UnicodeError:
+        shown = [name.encode(errors="backslashreplace").decode() for name in names]
+        odd = np.flatnonzero([a != b for a, b in zip(shown, names)])
+        failures.add(odd, lambda row: f"{shown[row]} has a name that is not UTF-8. Rename it.")
+        paths = pa.array(shown, items.TEXT)
+    block = Block(pa.table({"path": paths}), lambda row: paths[row].as_py())
+    if not pattern:
+        return block, failures
+    columns, misfits = items.match(pattern, paths)
+    reason = f'does not fit the pattern "{pattern}". Rename or move it, or change `items.pattern`.'
+    if len(misfits) == len(paths):
+        raise UsageError(f"Like all the files, {paths[0]} {reason}")
+    failures.add(misfits, lambda row: f"{paths[row]} {reason}")
+    return _extended(block, columns), failures
+
+
+def _arrow(frame: Any) -> pa.Table:
+    try:
+        if hasattr(frame, "reset_index"):  # pandas; an index counts only if it has a name
+            index = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
+            return pa.table({str(name): as_column(cells) for name, cells in (*index.items(), *frame.items())})
+        return pa.table(frame)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise UsageError(f"`items.table` must be a path, a list of paths or a DataFrame ({error}).") from None
+
+
+def _extended(block: Block, columns: dict[str, pa.Array]) -> Block:
+    table = block.table
+    for name, cells in columns.items():
+        if name in block.names:
+            raise UsageError(f'Column "{name}" of `items.pattern` collides with one that the items have. Rename it.')
+        table = table.append_column(name, cells)
+    return replace(block, table=table)
