@@ -1,11 +1,13 @@
 """Make the corpora, run featcache and its peers, and print one table."""
 
 import argparse
+import compileall
 import json
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
+import featcache
 from benchmarks import builds, kernels, reading, scale
 from benchmarks.measure import Bench
 
@@ -24,6 +26,7 @@ def main():
     parser.add_argument("--only", default="", help="only cases whose name has this text, or one of a|b")
     parser.add_argument("--save", type=Path, help="append each row, with every peer's figure, as JSON Lines")
     options = parser.parse_args()
+    compileall.compile_dir(Path(featcache.__file__).parent, quiet=1)  # as pip does, and did for the peers
     parent = options.out or (Path("/dev/shm") if Path("/dev/shm").is_dir() else scratch)
     print("| case | featcache | fastest peer | ratio | goal | floor |\n| --- | --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory(dir=parent) as out:

@@ -23,6 +23,11 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
 
 
+def whole(cells: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy even a lone chunk."""
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
 def pythonic(cells: Any) -> Any:
     """A column that `to_pylist` can read. Without pandas, times that use their nanoseconds can only be text."""
     if getattr(cells.type, "unit", "") == "ns":

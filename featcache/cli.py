@@ -94,8 +94,10 @@ def build(
     """
     with _reporting(as_json):
         from featcache.arrow import keep_pandas_out
+        from featcache.process import keep_freed_memory
 
         keep_pandas_out()
+        keep_freed_memory()
         with _stdout_to_stderr():
             options = {"skip_bad": skip_bad, "dry_run": dry_run}
             report = featcache.build(input, output, jobs, set=settings or (), scheduler=scheduler, **options)

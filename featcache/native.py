@@ -36,12 +36,28 @@ class Kernel(NamedTuple):
     arguments: str  # a letter of TYPES for each
 
 
+def prepare(kernel: Kernel) -> None:
+    """Compile a kernel that was never compiled here, so that each worker need not."""
+    with suppress(OSError):
+        if any(_folder(kernel).glob("*.bin")):
+            return
+    load(kernel)
+
+
+def _folder(kernel: Kernel) -> Path:
+    """Where this version of a kernel is kept, with a file for each kind of CPU."""
+    from platformdirs import user_cache_path
+
+    files = [Path(__file__).parent / f"{module.replace('.', '/')}.py" for module in ("native", *kernel.modules)]
+    version = xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, files)) + str(kernel).encode())
+    return user_cache_path("featcache") / f"{kernel.function}-{version}"
+
+
 @cache
 def load(kernel: Kernel, portable: bool = False) -> Callable[..., int]:
     """The kernel as a C function. With `portable`, it uses only what every CPU of this family has."""
     import llvmlite
     import llvmlite.binding as llvm
-    from platformdirs import user_cache_path
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -51,11 +67,9 @@ def load(kernel: Kernel, portable: bool = False) -> Callable[..., int]:
             cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
 
-    files = [Path(__file__).parent / f"{module.replace('.', '/')}.py" for module in ("native", *kernel.modules)]
-    target = f"{kernel} {triple} {cpu} {features} {llvmlite.__version__}"
-    name = xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, files)) + target.encode())
+    target = xxhash.xxh3_64_hexdigest(f"{triple} {cpu} {features} {llvmlite.__version__}".encode())
     with _compiling:
-        path = user_cache_path("featcache") / f"{kernel.function}-{name}.bin"
+        path = _folder(kernel) / f"{target}.bin"
         code = _cached(path, lambda: machine.emit_object(compile_for(kernel, machine)))
 
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)

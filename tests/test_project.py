@@ -16,7 +16,7 @@ import featcache
 from featcache import config, demo
 
 LAYERS = [
-    ["arrow", "errors", "native", "threads"],
+    ["arrow", "errors", "native", "process"],
     ["inputs", "store"],
     ["features"],
     ["config", "reader"],

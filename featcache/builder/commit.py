@@ -6,12 +6,12 @@ import pyarrow as pa
 
 from featcache.builder.files import Files
 from featcache.builder.stock import ABSENT, Stock
-from featcache.builder.writer import Writer, arrow_bytes, serialise
+from featcache.builder.writer import Writer, arrow_parts, serialise
+from featcache.process import threads
 from featcache.store.cache import Cache
 from featcache.store.description import TRAIN, Description
 from featcache.store.shard import Shard
 from featcache.store.sources import SOURCES
-from featcache.threads import threads
 
 
 def commit(
@@ -29,7 +29,7 @@ def commit(
     if not writer.put(SOURCES, files.encoded()) and (stock.rechecked or flushed):
         os.utime(writer.cache / SOURCES)  # its time says when the shards were last known to be whole
     if absent is not None and (len(absent) or stock.absent is not None):
-        writer.put(ABSENT, arrow_bytes(absent.combine_chunks()))
+        writer.put(ABSENT, arrow_parts(absent))
     elif stock.description and stock.description.config["split"] != description.config["split"]:
         (writer.cache / ABSENT).unlink(missing_ok=True)
     safe = stock.committed.keys() | {shard.name for shard in flushed}

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,9 +11,9 @@ from featcache.errors import DataError
 from featcache.inputs.audio import Recording
 from featcache.inputs.files import Source, located, stamp
 from featcache.listing.model import Listing
+from featcache.process import threads
 from featcache.store.shard import KEY
 from featcache.store.sources import Seen, encode_sources
-from featcache.threads import threads
 
 RECORD = np.dtype([("stamp", "i8", 4), ("digest", KEY), ("seconds", "f8"), ("seen", "?")])
 AT_ONCE = 1 << 14  # files that are Python objects at one time
@@ -54,17 +53,15 @@ class Files:
         with threads() as pool:
             list(pool.map(one, numbers))
 
-    def encoded(self) -> bytes:
-        """The content of `sources.jsonl`."""
+    def encoded(self) -> list[bytes]:
+        """The content of `sources.jsonl`, in parts."""
 
-        def sources() -> Iterator[tuple[Any, ...]]:
-            for part in np.array_split(np.flatnonzero(self.digests != b""), len(self) // AT_ONCE + 1):
-                paths, digests = [located(self.base, name) for name in self.names[part]], self.digests[part].tolist()
-                yield from zip(
-                    paths, self.stamps[part].tolist(), map(bytes.decode, digests), self.seconds[part].tolist()
-                )
+        def encode(part: np.ndarray) -> bytes:
+            paths, digests = [located(self.base, name) for name in self.names[part]], self.digests[part].tolist()
+            stamps = zip(*self.stamps[part].T.tolist())
+            return encode_sources(zip(paths, stamps, map(bytes.decode, digests), self.seconds[part].tolist()))
 
-        return encode_sources(sources())
+        return list(map(encode, np.array_split(np.flatnonzero(self.digests != b""), len(self) // AT_ONCE + 1)))
 
 
 def _outwait_clock(newest: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featcache.arrow import whole
 from featcache.builder.stock import Stock
 from featcache.config import Split, listed
 from featcache.errors import UsageError, count, some
@@ -17,7 +18,7 @@ from featcache.store.description import TRAIN, USUAL_SPLITS
 
 def classes_of(labels: pa.ChunkedArray, earlier: list[str]) -> tuple[list[str], np.ndarray]:
     """The classes, new ones appended in sorted order, and each item's index."""
-    encoded = labels.combine_chunks().dictionary_encode()
+    encoded = whole(labels.dictionary_encode())
     found = as_text(encoded.dictionary)
     new = sorted(set(found.to_pylist()) - set(earlier))
     if all(re.fullmatch(r"[-+]?[0-9]{1,30}", name) for name in new):

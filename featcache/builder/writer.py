@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -32,25 +32,25 @@ class Writer:
         self._scratch.mkdir(parents=True, exist_ok=True)
         return self._scratch
 
-    def put(self, name: str, content: Any) -> bool:
+    def put(self, name: str, parts: Sequence[Any]) -> bool:
         """Give a file this content, durably and in one step. Returns False if it had it already."""
         path = self.cache / name
         with suppress(FileNotFoundError):
-            if path.stat().st_size == len(content) and checksum(path) == xxhash.xxh3_128_hexdigest(content):
+            if path.stat().st_size == sum(map(len, parts)) and checksum(path) == _digest(parts):
                 return False
-        part = self.scratch / name
-        part.write_bytes(content)
+        with open(part := self.scratch / name, "wb") as file:
+            file.writelines(parts)
         flush(part)
         os.replace(part, path)
         flush(self.cache)
         return True
 
-    def commit(self, manifest: memoryview, description: Description, new_shards: list[str]) -> None:
+    def commit(self, manifest: list[Any], description: Description, new_shards: list[str]) -> None:
         for name in new_shards:
             flush(self.cache / "shards" / name)
         flush(self.cache / "shards")
         self.put(description.manifest, manifest)
-        self.put(NAME, msgspec.json.format(msgspec.json.encode(description), indent=1) + b"\n")
+        self.put(NAME, [msgspec.json.format(msgspec.json.encode(description), indent=1), b"\n"])
 
 
 @contextmanager
@@ -71,25 +71,31 @@ def open_for_writing(cache: Path) -> Iterator[Writer]:
         ) from None
 
 
-def arrow_bytes(table: pa.Table) -> memoryview:
-    def write(sink: Any) -> Any:
-        with pa.ipc.new_file(sink, table.schema) as writer:
-            writer.write_table(table)
-        return sink
+def arrow_parts(table: pa.Table) -> list[Any]:
+    """The bytes of an Arrow file with one batch. The large parts are the table's own buffers, not copies."""
 
-    content = pa.allocate_buffer(write(pa.MockOutputStream()).size())
-    write(pa.FixedSizeBufferWriter(content))
-    return memoryview(content)
+    class Parts(list[Any]):
+        write, closed = list.append, False
+
+    with pa.ipc.new_file(parts := Parts(), table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    return parts
 
 
-def serialise(manifest: pa.Table, description: Description) -> memoryview:
+def serialise(manifest: pa.Table, description: Description) -> list[Any]:
     """The manifest's bytes. Sets its name in `description`."""
     # With its shards named in it, `prune` can tell what a reader of an older manifest still needs.
-    content = arrow_bytes(
-        manifest.replace_schema_metadata({"shards": " ".join(each.name for each in description.shards)})
-    )
-    description.manifest = f"manifest-{xxhash.xxh3_128_hexdigest(content)}.arrow"
-    return content
+    shards = " ".join(each.name for each in description.shards)
+    parts = arrow_parts(manifest.replace_schema_metadata({"shards": shards}))
+    description.manifest = f"manifest-{_digest(parts)}.arrow"
+    return parts
+
+
+def _digest(parts: Sequence[Any]) -> str:
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
 
 
 def flush(path: Path) -> None:

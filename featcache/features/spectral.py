@@ -34,7 +34,7 @@ class Spectral(AudioRecipe, frozen=True, kw_only=True):
         return (np.log(block, out=block) for block in frames())
 
     def warm_up(self) -> None:
-        native.load(KERNEL)
+        native.prepare(KERNEL)
 
     def computer(self) -> Compute:
         spectrum = self.spectrum()

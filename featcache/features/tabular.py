@@ -70,7 +70,7 @@ class FileTableRecipe(TableRecipe, frozen=True, kw_only=True):
 
     def warm_up(self) -> None:
         if self.reads == "series":
-            native.load(scan.KERNEL)
+            native.prepare(scan.KERNEL)
 
     def series(self, item: Input, dtype: str | None = None) -> Iterator[np.ndarray]:
         from featcache.inputs.layout import Dialect

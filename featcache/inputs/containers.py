@@ -133,6 +133,8 @@ def mp3_frame_bytes(head: bytes) -> int:
 def refuse_joined(source: Source, start: int) -> None:
     """Of several files joined into one, a decoder would read only the first, or the second's header as sound."""
     head, step = source.read(start, 16), 1 << 24
+    if head[:4] == b"FORM" and start + 8 + int.from_bytes(head[4:8]) == source.size:  # no room for another
+        return
     for magic, (at, size) in SIGNATURES.items():
         mark = head[at : at + size]
         if magic in head[:8] and any(mark in source.read(n, step + 16) for n in range(start + 16, source.size, step)):
@@ -197,6 +199,8 @@ def check_declared(source: Source, frames: int, log: str) -> None:
     sphere = re.match(rb"(?s)NIST_1A.*?sample_count -i (\d{1,18})", source.read(0, 1024))
     if sphere and int(sphere[1]) > frames:
         raise cut_short(source, f"its header declares {int(sphere[1]):,} samples and it holds {frames:,}")
+    if "truncated file" in log:
+        raise cut_short(source, "its header declares more samples than it holds")
     head = source.read(0, 12)
     sun_end = int.from_bytes(head[4:8]) + int.from_bytes(head[8:]) if head[:4] == b".snd" else source.size
     if sun_end + ID3V1_BYTES < source.size or (head[:4] == b"FORM" and "Unknown chunk marker" in log):

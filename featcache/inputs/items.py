@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featcache.arrow import whole
 from featcache.errors import DataError, UsageError, some
 from featcache.inputs.tables import Block, find_column
 
@@ -27,7 +28,7 @@ def as_text(cells: Any) -> pa.Array:
     except pa.ArrowException:
         way_out = "Ids, labels, groups and paths must be text or numbers"
         raise DataError(f"The item table has a column of type {cells.type} where text belongs. {way_out}.") from None
-    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    return whole(cells) if isinstance(cells, pa.ChunkedArray) else cells
 
 
 def join(parts: Sequence[Any], separator: str = "") -> pa.Array:
@@ -142,10 +143,10 @@ def typed(cells: Any, decimal: str = ".") -> Any:
     if not is_text(cells.type):
         return cells
     cells = as_text(cells)
-    whole, mark = "-?(0|[1-9][0-9]{0,%d})", re.escape(decimal)
+    integer, mark = "-?(0|[1-9][0-9]{0,%d})", re.escape(decimal)
     for kind, pattern in (
-        (pa.int64(), whole % 17),
-        (pa.float64(), whole % 14 + f"({mark}[0-9]+)?([eE][-+]?[0-9]{{1,2}})?"),
+        (pa.int64(), integer % 17),
+        (pa.float64(), integer % 14 + f"({mark}[0-9]+)?([eE][-+]?[0-9]{{1,2}})?"),
     ):
         if all(pc.all(pc.match_substring_regex(part, f"^({pattern})?$")).as_py() for part in (cells[:8], cells)):
             text = pc.if_else(pc.equal(cells, ""), None, cells)

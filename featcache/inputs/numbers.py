@@ -60,23 +60,23 @@ def _not_a_number(cell: str) -> str:
     return f'found "{cell[:40]}" where a number belongs. Fix the cell, or list it under `missing_values`'
 
 
+def largest_whole(dtype: np.dtype) -> float:
+    """Below this, a float type holds every integer."""
+    return 2.0 ** (np.finfo(dtype).nmant + 1)
+
+
 def losses(values: np.ndarray, stored: np.ndarray) -> Iterator[tuple[int, int, str]]:
     """Where the cast of `values` `[rows, columns]` to `stored` changed their meaning: row, column and reason."""
-    if not values.size:
-        return
-    dtype, low, high = stored.dtype, np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    dtype = stored.dtype
     if dtype.kind in "iu":
         unsafe = (values != stored) | (np.abs(values) > 2**53 if values.dtype.kind == "f" else False)
         for row, column in np.argwhere(unsafe).tolist():
             yield row, column, f"{values[row, column]} does not fit {dtype}. Use a wider `dtype`"
         return
-    largest_whole = 2.0 ** (np.finfo(dtype).nmant + 1)
-    if max(-low, high) < largest_whole:
-        return
     for row, column in np.argwhere(np.isinf(stored)).tolist():
         way_out = "Fix the cell" if np.isinf(values[row, column]) else "Use a wider `dtype`"
         yield row, column, f"{values[row, column]:g} is beyond the range of {dtype}. {way_out}"
-    for column in np.flatnonzero((np.abs(values) >= largest_whole).any(axis=0)).tolist():
+    for column in np.flatnonzero((np.abs(values) >= largest_whole(dtype)).any(axis=0)).tolist():
         whole, rows = np.unique(values[:, column], return_index=True)
         whole, rows = whole[np.isfinite(whole)], rows[np.isfinite(whole)]
         if (whole % 1 == 0).all() and (np.abs(whole) < 2**63).all():

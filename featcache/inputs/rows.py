@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featcache.arrow import whole
 from featcache.errors import DataError
 from featcache.inputs.numbers import Problems, fill
 from featcache.inputs.series import Selection, cell_message, column_values, stored
@@ -20,7 +21,7 @@ class Cast(NamedTuple):
 
 
 def read_rows(block: Block, selection: Selection) -> Cast:
-    cells = {name: block.table[name].combine_chunks() for name in selection.columns}
+    cells = {name: whole(block.table[name]) for name in selection.columns}
     lists = {name: _lengths(each) for name, each in cells.items() if is_list(each.type)}
     lengths = next(iter(lists.values()), np.ones(len(block.table), np.int64))
     problems: Problems = {}
@@ -59,7 +60,8 @@ def read_rows(block: Block, selection: Selection) -> Cast:
     values = np.concatenate(columns).T
 
     had_rows = lengths > 0
-    gaps = np.isnan(values).any(axis=1) if values.dtype.kind == "f" and np.isnan(values.min(initial=0)) else None
+    mends = selection.missing not in ("error", "keep") and values.dtype.kind == "f"
+    gaps = np.isnan(values).any(axis=1) if mends and np.isnan(values.min(initial=0)) else None
     if gaps is not None and selection.missing == "drop":
         values, items, steps = values[~gaps], items[~gaps], steps[~gaps]
         lengths = np.bincount(items, minlength=len(lengths))

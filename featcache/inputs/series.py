@@ -13,7 +13,7 @@ from featcache.inputs import channels
 from featcache.inputs.files import Source
 from featcache.inputs.layout import Dialect
 from featcache.inputs.lines import Lines
-from featcache.inputs.numbers import Problems, fill, losses, numbers
+from featcache.inputs.numbers import Problems, fill, largest_whole, losses, numbers
 from featcache.inputs.tables import Block, as_block, find_column, read_parts
 
 CARRIED = 32  # other columns that are checked for a constant value, which could be the file's label
@@ -162,8 +162,10 @@ def stored(values: np.ndarray, selection: Selection) -> tuple[np.ndarray, Iterat
     """Filled values in the wanted dtype, and the row, column and reason of each that cannot be stored."""
     with np.errstate(all="ignore"):
         out = values.astype(selection.dtype, order="C")
+    if not out.size or (out.dtype.kind == "f" and np.maximum(-out.min(), out.max()) < largest_whole(out.dtype)):
+        return out, iter(())
     gaps: Any = ()
-    if values.size and values.dtype.kind == "f" and selection.missing != "keep" and np.isnan(values.min()):
+    if values.dtype.kind == "f" and selection.missing != "keep" and np.isnan(values.min()):
         reason = NO_VALUE if selection.missing == "error" else UNFILLED
         gaps = ((int(row), int(column), reason) for row, column in np.argwhere(np.isnan(values)))
     return out, chain(gaps, losses(values, out))

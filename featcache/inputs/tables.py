@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -94,7 +94,8 @@ def read_parts(
             magic = file.read(4)
             file.seek(0)
             if magic == b"PAR1":
-                yield from _parquet(source.name, file, size or BLOCK)
+                with pa.OSFile(source.path) if file is raw and source.data is None else nullcontext(file) as native:
+                    yield from _parquet(source.name, native, size or BLOCK)
             elif magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
                 raise source.error("is a spreadsheet or a zip archive", "Save it as CSV")
             else:
@@ -113,8 +114,9 @@ def _parquet(name: str, file: Any, size: int) -> Iterator[Block]:
     about = parquet.metadata
     # Rows can be huge, as with embedded audio, and a batch of nested columns must stay under 2 GB.
     row_bytes = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) // (about.num_rows or 1)
-    rows = min(max(1024, size // 4 // about.num_columns), MAX_BATCH_BYTES // (row_bytes + 1) + 1)
-    for batch in parquet.iter_batches(rows, use_threads=size > BLOCK):
+    rows = min(1 << max(10, (size // 2 // about.num_columns).bit_length()), MAX_BATCH_BYTES // (row_bytes + 1) + 1)
+    # Workers have one thread. Arrow's threads must not read through Python, which may be ending.
+    for batch in parquet.iter_batches(rows, use_threads=isinstance(file, pa.OSFile)):
         yield typed_block(pa.Table.from_batches([batch]), name, done)
         done += len(batch)
 

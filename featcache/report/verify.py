@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from featcache.errors import CacheError
+from featcache.process import threads
 from featcache.store.cache import Cache, manifest_is_whole
 from featcache.store.description import ShardEntry
 from featcache.store.shard import DATA_OFFSET, checksum, read_shard
-from featcache.threads import threads
 
 
 def check_manifest(cache: Cache) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from featcache.arrow import to_numpy
+from featcache.arrow import to_numpy, whole
 from featcache.errors import CacheError, UsageError, unknown
 from featcache.store.description import Description, load_description
 from featcache.store.files import ShardFiles
@@ -17,7 +17,7 @@ from featcache.store.locks import lease
 from featcache.store.moments import HIGH, LOW, MEAN, SQUARES, merge, summarise
 from featcache.store.shard import checksum
 
-SCAN_BYTES = 1 << 21
+SCAN_BYTES, SPANS_AT_ONCE = 1 << 21, 1 << 19
 
 
 class Spans(NamedTuple):
@@ -51,8 +51,7 @@ class Cache:
         return Cache, (self.path, self.description)
 
     def column(self, name: str) -> pa.Array:
-        column = self.manifest[name]
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return whole(self.manifest[name])
 
     def array(self, name: str) -> np.ndarray:
         """A numeric manifest column, mapped."""
@@ -123,16 +122,14 @@ class Cache:
         """The moments of the spans: stored ones for whole long items, a scan for the rest. `run` is a `map`."""
         about = self.description.fields[field]
         channels = about.shape[0] if about.shape else 1
-        positions = self.array(f"_{field}_moments")[spans.rows]
-        stored = (positions >= 0) & (spans.lengths == self.array(f"{field}_length")[spans.rows])
-        shards, positions = self.array(f"_{field}_shard")[spans.rows[stored]], positions[stored]
         step = SCAN_BYTES // (40 * channels) + 1
 
-        def fetch(at: int) -> np.ndarray:
-            part = slice(at, at + step)
-            out = np.empty((len(shards[part]), 5, channels))
-            sizes = np.full(len(out), out[0].nbytes)
-            self.files.copy(shards[part], positions[part], sizes, out, np.cumsum(sizes) - sizes)
+        def fetch(rows: np.ndarray) -> np.ndarray:
+            out = np.empty((len(rows), 5, channels))
+            shards, positions = (self.array(f"_{field}_{part}")[rows] for part in ("shard", "moments"))
+            self.files.copy(
+                shards, positions, np.full(len(out), out[0].nbytes), out, np.arange(len(out)) * out[0].nbytes
+            )
             return merge(out)
 
         def scan(piece: Spans) -> np.ndarray:
@@ -140,8 +137,14 @@ class Cache:
             self.read(field, piece, out, np.cumsum(piece.lengths) - piece.lengths)
             return summarise(out)
 
-        pieces = _pieces(spans.take(~stored), SCAN_BYTES // about.row_bytes + 1)
-        parts = [summarise(np.empty((0, channels))), *map(fetch, range(0, len(shards), step)), *run(scan, pieces)]
+        parts = [summarise(np.empty((0, channels)))]
+        for first in range(0, len(spans.rows), SPANS_AT_ONCE):
+            some = spans.take(slice(first, first + SPANS_AT_ONCE))
+            stored = self.array(f"_{field}_moments")[some.rows] >= 0
+            stored[stored] = some.lengths[stored] == self.array(f"{field}_length")[some.rows[stored]]
+            rows, rest = some.rows[stored], some.take(~stored) if stored.any() else some
+            parts += [fetch(rows[at : at + step]) for at in range(0, len(rows), step)]
+            parts += run(scan, _pieces(rest, SCAN_BYTES // about.row_bytes + 1))
         moments = merge(np.stack(parts))
         moments[[MEAN, LOW, HIGH]] *= about.gain or 1
         moments[SQUARES] *= (about.gain or 1) ** 2

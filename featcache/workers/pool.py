@@ -13,6 +13,7 @@ from typing import Any
 
 from featcache.errors import DataError
 from featcache.features.base import Recipe
+from featcache.process import keep_freed_memory
 from featcache.workers.wants import Wants
 from featcache.workers.work import Receipt, Workshop, input_in_hand, run_task
 
@@ -81,11 +82,6 @@ def processes(workers: int, user_code: bool, reads_tables: bool) -> Iterator[Poo
                 self._workers.terminate(kill_workers=not user_code)  # user code may have files to flush
                 self._workers = None
 
-        def _prepare_worker_env(self, n_jobs: int) -> dict[str, str]:
-            # Stop glibc from returning each item's buffers to the system, only to fault them in again.
-            keep = {"MALLOC_TRIM_THRESHOLD_": str(1 << 26), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
-            return {**super()._prepare_worker_env(n_jobs), **keep}
-
     def pool(calls: list[tuple[Any, ...]]) -> Iterator[Receipt | None]:
         start = {
             "initializer": _start_worker,
@@ -115,6 +111,8 @@ def through_joblib(
 def _start_worker(parent: int, reads_tables: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers on Ctrl-C
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    keep_freed_memory()
+    gc.freeze()  # joblib collects after the first task
     atexit.register(gc.freeze)  # spares the collections at exit, which take long once torch is imported
     if reads_tables:
         from featcache.arrow import keep_pandas_out
