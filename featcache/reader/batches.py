@@ -1,16 +1,21 @@
 """Read items straight into padded batches."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from featcache.errors import UsageError
-from featcache.reader.view import Part, read
+from featcache.reader.view import Part, read, records
 
 
-def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -> tuple[list[dict[str, Any]], int]:
-    """Batches that lie one after another in one array per field, and their size in bytes."""
+def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -> tuple[Iterator[dict[str, Any]], int]:
+    """Batches that lie one after another in one array per field, and their size in bytes.
+
+    All is read at once, but a batch's Python objects are made when it is asked for: held in thousands, they would set
+    off full garbage collections.
+    """
 
     def merged(values: list[Any]) -> Any:
         if len(parts) == 1:
@@ -21,22 +26,19 @@ def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -
         joined = [value for each in values for value in (each if isinstance(each, list) else each.tolist())]
         return [joined[at] for at in order.tolist()]
 
-    def cut(values: Any) -> Any:
+    def cut(values: Any) -> Iterator[Any]:
         if isinstance(values, list):
-            return [values[start:stop] for start, stop in zip(edges, edges[1:])]
-        parts = (
-            values.reshape(len(sizes), -1) if even else (values[start:stop] for start, stop in zip(edges, edges[1:]))
-        )
-        return list(map(torch.from_numpy, parts))
+            return map(values.__getitem__, slices)
+        return map(torch.from_numpy, values.reshape(len(sizes), -1) if even else map(values.__getitem__, slices))
 
-    edges = [0, *np.cumsum(sizes).tolist()]
-    even = (sizes == sizes[0]).all()
+    starts, even = np.cumsum(sizes) - sizes, (sizes == sizes[0]).all()
+    slices = list(map(slice, starts.tolist(), (starts + sizes).tolist()))
     owns = [view._values(pick) for view, _, pick in parts]
     columns = {key: merged([own[key] for own in owns]) for key in owns[0] if all(key in own for own in owns)}
     batched, total = {"id": cut(columns["id"])}, 0
     for key, (field, _) in parts[0].pick.spans.items():
         lengths = merged([pick.spans[key][1].lengths for _, _, pick in parts])
-        widths = np.maximum.reduceat(lengths, edges[:-1])
+        widths = np.maximum.reduceat(lengths, starts)
         if key in pad_to:
             if widths.max() > pad_to[key]:
                 raise too_long(columns["id"][lengths.argmax()], key, widths.max(), pad_to[key])
@@ -47,16 +49,18 @@ def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -
             pads = merged([view._pads(field, pick.rows) for view, _, pick in parts])[short].tolist()
             for start, stop, pad in zip((ends - room + lengths)[short].tolist(), ends[short].tolist(), pads):
                 out[start:stop] = pad
-        if even and (widths == widths[0]).all():
-            arrays: Any = out.reshape(len(sizes), sizes[0], widths[0], *out.shape[1:])
-        else:
-            places = zip(np.cumsum(widths * sizes).tolist(), sizes.tolist(), widths.tolist())
-            arrays = (out[end - n * w : end].reshape(n, w, *out.shape[1:]) for end, n, w in places)
-        batched[key] = list(map(torch.from_numpy, arrays))
-        batched[f"{key}_length"] = cut(lengths)
+        batched[key], batched[f"{key}_length"] = map(torch.from_numpy, _shaped(out, sizes, widths)), cut(lengths)
         total += out.nbytes
     batched |= {key: cut(values) for key, values in columns.items() if key != "id"}
-    return [dict(zip(batched, values)) for values in zip(*batched.values())], total
+    return records(batched), total
+
+
+def _shaped(out: np.ndarray, sizes: np.ndarray, widths: np.ndarray) -> Any:
+    """Each batch's part of `out`, as `[items, width, ...]`."""
+    if (sizes == sizes[0]).all() and (widths == widths[0]).all():
+        return out.reshape(len(sizes), sizes[0], widths[0], *out.shape[1:])
+    places = zip(np.cumsum(widths * sizes).tolist(), sizes.tolist(), widths.tolist())
+    return (out[end - n * w : end].reshape(n, w, *out.shape[1:]) for end, n, w in places)
 
 
 def too_long(item: object, field: str, length: int, width: int) -> UsageError:

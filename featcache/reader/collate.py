@@ -1,6 +1,7 @@
-"""`Collate`: pad a list of items into a batch."""
+"""`Collate`: pad items into a batch."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,45 +39,90 @@ class Collate:
     def __call__(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         if isinstance(items, Unread) and items.pick and self.pad_value is None:
             parts, sizes = [Part(items.view, slice(None), items.pick)], np.array([len(items.pick.rows)])
-            return read_batches(parts, sizes, per_field(self.pad_to, list(items.pick.spans)))[0][0]
-        if not isinstance(items[0], Mapping):
-            raise UsageError(f"Items must be dicts; found {type(items[0]).__name__}. Have `transform` return a dict.")
-        keys = [key for key in items[0] if all(key in item for item in items)]
-        fields = [key for key in keys if isinstance(items[0][key], torch.Tensor | np.ndarray) and items[0][key].ndim]
+            return next(read_batches(parts, sizes, per_field(self.pad_to, list(items.pick.spans)))[0])
+        return self.as_they_come(items, len(items), {})
+
+    def as_they_come(self, items: Iterable[Any], size: int, likely: Mapping[str, int]) -> dict[str, Any]:
+        """A field whose `likely` width is given is copied as each item is made, while it is in the CPU's cache."""
+        columns: dict[str, Any] = {}
+        pads: list[dict[str, float]] = []
+        for item in items:
+            if not isinstance(item, dict) and not isinstance(item, Mapping):
+                raise UsageError(f"Items must be dicts; found {type(item).__name__}. Have `transform` return a dict.")
+            if not pads:
+                columns = {k: _Field(size, likely.get(k)) if _is_field(v) else [] for k, v in item.items()}
+            pads.append(getattr(item, "pads", self._defaults))
+            for key, column in columns.items():
+                if key in item:
+                    column.append(item[key])
+        columns = {key: column for key, column in columns.items() if len(column) == size}
+        fields = [key for key, column in columns.items() if isinstance(column, _Field)]
         widths, overrides = per_field(self.pad_to, fields), per_field(self.pad_value, fields)
         batch: dict[str, Any] = {}
-        for key in keys:
-            values = [item[key] for item in items]
+        for key, column in columns.items():
             if key not in fields:
-                batch.setdefault(key, _column(values))
+                batch.setdefault(key, _column(column))
                 continue
-            tensors, lengths = list(map(torch.as_tensor, values)), [value.shape[0] for value in values]
-            if any(tensor.shape[1:] != tensors[0].shape[1:] for tensor in tensors):
-                raise UsageError(f'"{key}" differs in shape beyond its first axis. Keep time first in `transform`.')
-            if max(lengths) > widths.get(key, max(lengths)):
-                raise too_long(items[int(np.argmax(lengths))].get("id"), key, max(lengths), widths[key])
-            out = _new((len(items), widths.get(key, max(lengths)), *tensors[0].shape[1:]), tensors[0])
-            pads = [overrides.get(key, getattr(item, "pads", self._defaults).get(key, 0)) for item in items]
-            plain = out.dtype != torch.bfloat16 and out.is_cpu and not any(tensor.requires_grad for tensor in tensors)
-            if plain and min(lengths) == out.shape[1]:
-                torch.stack(tensors, out=out)
-            else:
-                out = out if plain else torch.empty_like(out)
-                rows: Any = out.numpy() if plain else out  # numpy's indexing is several times quicker
-                for at, (tensor, length, pad) in enumerate(zip(tensors, lengths, pads)):
-                    rows[at, :length], rows[at, length:] = tensor.numpy() if plain else tensor, pad
-            batch[key], batch[f"{key}_length"] = out, torch.tensor(lengths)
+            lengths = np.array(column.lengths)
+            if lengths.max() > (width := widths.get(key, lengths.max())):
+                raise too_long(columns.get("id", [None] * size)[lengths.argmax()], key, lengths.max(), width)
+            own = [overrides[key]] * size if key in overrides else [each.get(key, 0) for each in pads]
+            batch[key], batch[f"{key}_length"] = column.padded(key, int(width), own), torch.from_numpy(lengths)
         return batch
 
 
-def _new(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
-    if not like.is_cpu or 0 in shape:
-        return like.new_empty(shape)
-    if torch.utils.data.get_worker_info() is None:
-        return torch.from_numpy(buffers.empty((*shape[:-1], shape[-1] * like.element_size()), "u1")).view(like.dtype)
-    # In a worker, start in shared memory as torch's own collate does: the batch is then not copied again.
-    storage = torch.UntypedStorage._new_shared(int(np.prod(shape)) * like.element_size())
-    return like.new_empty(0).set_(storage).view(shape)
+class _Field:
+    """One field of a batch. Its items wait in `_waiting`, unless they fit a batch of the likely width."""
+
+    def __init__(self, size: int, likely: int | None) -> None:
+        self.lengths: list[int] = []
+        self._size, self._likely = size, likely
+        self._waiting: dict[int, Any] = {}
+        self._out: Any = None
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def append(self, value: Any) -> None:
+        at, value, out = len(self.lengths), _as_array(value), self._out
+        self.lengths.append(length := len(value))
+        if not at and self._likely and isinstance(value, np.ndarray):
+            out = self._out = buffers.empty((self._size, self._likely, *value.shape[1:]), value.dtype)
+        if out is not None and length <= out.shape[1] and (value.dtype, value.shape[1:]) == (out.dtype, out.shape[2:]):
+            out[at, :length] = value
+        else:
+            self._waiting[at] = value
+
+    def padded(self, key: str, width: int, pads: list[float]) -> torch.Tensor:
+        out = self._out
+        if self._waiting or out.shape[1] != width:
+            values = [self._waiting[at] if at in self._waiting else out[at, :n] for at, n in enumerate(self.lengths)]
+            if len({value.shape[1:] for value in values}) > 1:
+                raise UsageError(f'"{key}" differs in shape beyond its first axis. Keep time first in `transform`.')
+            shape, dtypes = (self._size, width, *values[0].shape[1:]), {value.dtype for value in values}
+            if len(dtypes) == 1 and isinstance(values[0], np.ndarray):
+                out = buffers.empty(shape, values[0].dtype)
+            else:
+                values = [torch.from_numpy(v.copy()) if isinstance(v, np.ndarray) else v for v in values]
+                out = values[0].new_empty(shape, dtype=functools.reduce(torch.promote_types, {v.dtype for v in values}))
+            for at, value in enumerate(values):
+                out[at, : len(value)] = value
+        for at, length in enumerate(self.lengths):
+            if length < width:
+                out[at, length:] = pads[at]
+        return torch.from_numpy(out) if isinstance(out, np.ndarray) else out
+
+
+def _is_field(value: Any) -> bool:
+    return isinstance(value, torch.Tensor | np.ndarray) and value.ndim > 0
+
+
+def _as_array(value: Any) -> Any:
+    """numpy's indexing is several times quicker. A tensor that it cannot hold, with a gradient, say, stays one."""
+    try:
+        return value.numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
+    except (TypeError, RuntimeError):
+        return value
 
 
 def _column(values: list[Any]) -> Any:

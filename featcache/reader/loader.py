@@ -1,10 +1,9 @@
 """`Loader`: batches copied straight from the shards, a little ahead of the training loop."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from itertools import chain
+from itertools import pairwise
 from threading import current_thread
 from typing import Any
 
@@ -16,14 +15,14 @@ from featcache.reader.collate import Collate
 from featcache.reader.plan import Epoch
 from featcache.reader.sampler import Batches
 from featcache.reader.tree import Tree
-from featcache.reader.view import Draw, Part, item_bytes, own_getitem
+from featcache.reader.view import Draw, Part, Pick, View, own_getitem
 from featcache.store.scaler import per_field
 
 # Small batches are read several at a time, which spreads the fixed costs of a read.
 CHUNK_BYTES, CHUNK_ITEMS = 1 << 24, 16384
 THREADS = 2  # each reads a chunk ahead of the loop
 
-Chunk = tuple[list[Any], int, int]  # batches, and their size in items and in bytes
+Chunk = tuple[Iterable[dict[str, Any]], int]  # batches, and their size in bytes
 
 
 class Loader(Batches):
@@ -74,62 +73,70 @@ class Loader(Batches):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         epoch, ranks = self._begin()
-        threads = ThreadPoolExecutor(THREADS, "featcache-loader")
+        # A new thread would pin on the first GPU, whichever this rank uses.
+        device = (torch.cuda.set_device, (torch.cuda.current_device(),)) if self._pin else ()
+        threads = ThreadPoolExecutor(THREADS, "featcache-loader", *device)
         try:
-            batches = chain.from_iterable(self._chunks(epoch, ranks, threads))
-            yield from self._counted(map(self._from_items, batches) if self._by_item else batches)
+            read = self._read_items if self._by_item else self._read_batches
+            yield from self._counted(_ahead(threads, read, epoch, ranks))
         finally:  # the garbage collector may end an abandoned pass from any thread, even one of these
             threads.shutdown(not current_thread().name.startswith("featcache-loader"), cancel_futures=True)
 
-    def _chunks(self, epoch: Epoch, ranks: list[int], threads: ThreadPoolExecutor) -> Iterator[list[Any]]:
-        """Batches, several at a time, read ahead. How many is learned from those before."""
-        ahead: deque[Future[Chunk]] = deque()
-        step, steps = epoch.first, 1
-        while ahead or step < epoch.steps:
-            while len(ahead) < THREADS and step < epoch.steps:
-                ahead.append(threads.submit(self._read, epoch, range(step, step + steps), ranks))
-                step += steps
-            batches, items, size = ahead.popleft().result()
-            steps = max(1, int(len(batches) * min(CHUNK_BYTES / (size + 1), CHUNK_ITEMS / items, 8)))
-            yield batches
+    def _locate(self, view: View, indices: np.ndarray, salts: np.ndarray) -> Pick:
+        return view._locate(indices, salts if self._plan.shuffle else None)
 
-    def _read(self, epoch: Epoch, steps: range, ranks: list[int]) -> Chunk:
-        indices, salts, sizes = epoch.take(steps.start, steps.stop, ranks)
-        routes = list(self._datasets.route(indices))
-        if self._by_item:
-            edges = [0, *np.cumsum(sizes).tolist()]
-            items, size = self._items(routes, indices, salts)
-            return [items[start:stop] for start, stop in zip(edges, edges[1:])], len(indices), size
-        parts = [Part(view, where, view._locate(own, self._salts(salts[where]))) for view, where, own in routes]
+    def _read_batches(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Chunk:
+        routes = self._datasets.route(indices)
+        parts = [Part(view, where, self._locate(view, own, salts[where])) for view, where, own in routes]
         batches, size = read_batches(parts, sizes, self._pad_to)
-        return list(map(_pinned, batches)) if self._pin else batches, len(indices), size
+        return list(map(_pinned, batches)) if self._pin else batches, size
 
-    def _salts(self, salts: np.ndarray) -> np.ndarray | None:
-        return salts if self._plan.shuffle else None
-
-    def _items(self, routes: list[Any], indices: np.ndarray, salts: np.ndarray) -> tuple[list[Any], int]:
-        """For each item, a function that finishes it in the loop's own thread. Also their size, roughly."""
-        items: list[Any] = [None] * len(indices)
-        size = CHUNK_BYTES
-        for view, where, own in [(self.dataset, slice(None), indices)] if self._datasets.opaque else routes:
-            if self._datasets.opaque or own_getitem(view):
+    def _read_items(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Chunk:
+        """The user's code runs as the loop asks for a batch, in its thread, so that seeding makes it repeatable."""
+        sources: list[Iterator[Any]] = []  # of the items of each dataset
+        owners, size, opaque = np.zeros(len(indices), int), 0, self._datasets.opaque
+        lengths: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(indices), int))
+        for view, where, own in [(self.dataset, slice(None), indices)] if opaque else self._datasets.route(indices):
+            owners[where] = len(sources)
+            if opaque or own_getitem(view):
                 numbers = map(Draw.of, own.tolist(), salts[where].tolist()) if self._plan.shuffle else own.tolist()
-                finishers = [partial(view.__getitem__, number) for number in numbers]
-            else:
-                read = view._items(view._locate(own, self._salts(salts[where])))
-                finishers, size = [partial(view._transformed, item) for item in read], len(items) * item_bytes(read[0])
-            for at, finisher in zip(np.arange(len(items))[where].tolist(), finishers):
-                items[at] = finisher
-        return items, size
+                sources.append(map(view.__getitem__, numbers))
+                continue
+            pick = self._locate(view, own, salts[where])
+            sources.append(map(view._transformed, view._items(pick)))
+            for key, (field, spans) in pick.spans.items():
+                lengths[key][where] = spans.lengths
+                size += int(spans.lengths.sum()) * view._about(field).row_bytes
 
-    def _from_items(self, finishers: list[Any]) -> dict[str, Any]:
-        """The user's code runs here, and not in a reading thread, so that seeding torch makes it repeatable."""
-        batch = self._collate([finish() for finish in finishers])
-        return _pinned(batch) if self._pin else batch
+        def batch(start: int, stop: int) -> dict[str, Any]:
+            items = (next(sources[owner]) for owner in owners[start:stop].tolist())
+            likely = {key: int(own[start:stop].max()) for key, own in lengths.items()} | self._pad_to
+            made = self._collate.as_they_come(items, stop - start, likely)
+            return _pinned(made) if self._pin else made
+
+        return (batch(*edges) for edges in pairwise([0, *np.cumsum(sizes).tolist()])), size
 
     def __repr__(self) -> str:
         size = ", ".join(f"{key}={self._settings[key]}" for key in ("batch_size", "max_frames") if self._settings[key])
         return f"Loader({len(self):,} batches of {self._plan.n:,} items, {size}, epoch {self.epoch})"
+
+
+def _ahead(threads: ThreadPoolExecutor, read: Callable[..., Chunk], epoch: Epoch, ranks: list[int]) -> Iterator[Any]:
+    """Batches, read ahead and several at a time. How many is learned from those before."""
+
+    def chunk(first: int, steps: int) -> tuple[Iterable[Any], int]:
+        indices, salts, sizes = epoch.take(first, first + steps, ranks)
+        batches, size = read(indices, salts, sizes)
+        return batches, max(1, int(len(sizes) * min(CHUNK_BYTES / (size + 1), CHUNK_ITEMS / len(indices), 8)))
+
+    ahead: deque[Future[tuple[Iterable[Any], int]]] = deque()
+    step, steps = epoch.first, 1
+    while ahead or step < epoch.steps:
+        while len(ahead) < THREADS and step < epoch.steps:
+            ahead.append(threads.submit(chunk, step, steps))
+            step += steps
+        batches, steps = ahead.popleft().result()
+        yield from batches
 
 
 def _pinned(batch: dict[str, Any]) -> dict[str, Any]:

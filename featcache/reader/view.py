@@ -3,6 +3,7 @@
 import operator
 from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,28 +128,25 @@ class View(Dataset[dict[str, Any]]):
         if self._crop and all(isinstance(index, Draw) for index in indices):
             salts = np.array([getattr(index, "salt", 0) for index in indices], np.uint64)
         elif self._crop and self.random_crop:
-            salts = torch.randint(2**62, (len(indices),)).numpy().view(np.uint64)
+            salts = torch.randint(2**62, (len(indices),), device="cpu").numpy().view(np.uint64)
         numbers = np.array(indices)
         if numbers.dtype != np.int64 or numbers.min() < 0 or numbers.max() >= len(self):
             numbers = np.array(list(map(self._checked, indices)))
         pick = self._locate(numbers, salts)
-        return list(map(self._transformed, self._items(pick))) if self.transform else Unread(self, pick)
+        return [self._transformed(item) for item in self._items(pick)] if self.transform else Unread(self, pick)
 
-    def _items(self, pick: Pick) -> list[dict[str, Any]]:
-        """Items before `transform`."""
-        values = {key: each if isinstance(each, list) else each.tolist() for key, each in self._values(pick).items()}
-        pads = {}
+    def _items(self, pick: Pick) -> Iterator[dict[str, Any]]:
+        """Items before `transform`. All are read at once, but each is made when it is asked for."""
+        columns = {key: each if isinstance(each, list) else each.tolist() for key, each in self._values(pick).items()}
+        values, pads = {"id": columns["id"]}, {}
         for key, (field, spans) in pick.spans.items():
             ends = np.cumsum(spans.lengths)
-            out = read([Part(self, slice(None), pick)], key, int(ends[-1]), ends - spans.lengths)
-            values[key] = [
-                torch.from_numpy(out[end - n : end]) for end, n in zip(ends.tolist(), spans.lengths.tolist())
-            ]
+            out = read([Part(self, slice(None), pick)], key, int(ends[-1]), starts := ends - spans.lengths)
+            values[key] = map(torch.from_numpy, map(out.__getitem__, map(slice, starts.tolist(), ends.tolist())))
             if (own := self._pads(field, pick.rows)).any():
                 pads[key] = own.tolist()
-        keys = ["id", *pick.spans, *(key for key in values if key != "id" and key not in pick.spans)]
-        items = [dict(zip(keys, row)) for row in zip(*map(values.__getitem__, keys))]
-        return [with_pads(item, dict(zip(pads, own))) for item, *own in zip(items, *pads.values())] if pads else items
+        items = records(values | columns)
+        return map(with_pads, items, records(pads)) if pads else items
 
     def _values(self, pick: Pick) -> dict[str, Any]:
         return {**self._columns.take(pick.rows), **pick.extras}
@@ -189,7 +187,7 @@ class Unread(UserList[dict[str, Any]]):
     def __getattr__(self, name: str) -> Any:
         if name != "data" or not self.pick:
             raise AttributeError(name)
-        self.data, self.pick = self.view._items(self.pick), None
+        self.data, self.pick = list(self.view._items(self.pick)), None
         return self.data
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -197,6 +195,11 @@ class Unread(UserList[dict[str, Any]]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
+
+
+def records(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A dict for each row."""
+    return map(dict, map(zip, repeat(list(columns)), zip(*columns.values())))
 
 
 def with_pads(values: dict[str, Any], pads: dict[str, float]) -> Item:

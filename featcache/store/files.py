@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import repeat
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -63,8 +65,13 @@ class _OpenShard:
         return CacheError(f"Shard {self.path} {what}. Run `featcache build` again to repair the cache.")
 
     @cached_property
-    def map(self) -> mmap.mmap:
-        return mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
+    def _map(self) -> np.ndarray:
+        return np.frombuffer(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
+
+    def mapped(self) -> np.ndarray:
+        """Reading past the end of a cut file's map would end the process."""
+        self.check()
+        return self._map
 
     def read(self, position: int, into: memoryview) -> None:
         while len(into):
@@ -92,6 +99,7 @@ class ShardFiles:
     def __init__(self, folder: Path, entries: list[ShardEntry]) -> None:
         self._shard = partial(_open, _Listing(folder, entries))
         self.data_offsets = np.array([entry.data_offset for entry in entries], dtype=np.int64)
+        self._sizes = np.array([entry.size for entry in entries], dtype=np.int64)
         self._cold, self._small = False, np.min_scalar_type(len(entries))
 
     def read(self, number: int, position: int, into: memoryview) -> None:
@@ -103,40 +111,48 @@ class ShardFiles:
         """Copy `sizes` bytes from `positions` in `shards` to the byte offsets `targets` of `out`."""
         if not out.size or not len(shards):
             return
-        raw = out.reshape(-1).view(np.uint8)
-        order = np.argsort(shards.astype(self._small), kind="stable")  # a radix sort
-        shards, positions, sizes, targets = shards[order], positions[order], sizes[order], targets[order]
-        joins = (shards[1:] == shards[:-1]) & (np.diff(positions) == sizes[:-1]) & (np.diff(targets) == sizes[:-1])
-        if np.count_nonzero(joins) > len(joins) * (0.9 if sizes[0] < 1024 else 0.5):  # read neighbours as one span
-            firsts = np.flatnonzero(np.append(True, ~joins))
-            shards, positions, targets, sizes = (
-                shards[firsts],
-                positions[firsts],
-                targets[firsts],
-                np.add.reduceat(sizes, firsts),
-            )
-        edges = [0, *(np.flatnonzero(shards[1:] != shards[:-1]) + 1).tolist(), len(shards)]
-        groups = list(zip(shards[edges[:-1]].tolist(), edges, edges[1:]))
-        if len(shards) >= 8 * len(groups) and 0 < sizes[0] <= SMALL_SPAN and (sizes == sizes[0]).all():
-            for number, low, high in groups:
-                self._gather(number, positions[low:high], int(sizes[0]), raw, targets[low:high])
+        raw, size = out.reshape(-1).view(np.uint8), int(sizes[0])
+        if np.count_nonzero(joins := np.diff(positions) == sizes[:-1]) > len(joins) * (0.9 if size < 1024 else 0.5):
+            joins &= (shards[1:] == shards[:-1]) & (np.diff(targets) == sizes[:-1])
+            firsts = np.flatnonzero(np.append(True, ~joins))  # read neighbours as one span
+            shards, positions, targets = shards[firsts], positions[firsts], targets[firsts]
+            sizes = np.add.reduceat(sizes, firsts)
+        counts, step = np.bincount(shards), MOST_OPEN // 4  # so many stay open, whatever other threads open meanwhile
+        numbers = np.flatnonzero(counts)
+        if len(numbers) <= min(step, len(shards) // 4) and 0 < size <= SMALL_SPAN and (sizes == size).all():
+            self._gather(numbers, shards, positions, size, raw, targets)
             return
-        before, step = _disk_reads(), MOST_OPEN // 4
-        for at in range(0, len(groups), step):  # these shards stay open, whatever other threads open meanwhile
-            some = groups[at : at + step]
-            part, opened = slice(some[0][1], some[-1][2]), [(self._shard(n), high - low) for n, low, high in some]
-            each = [shard for shard, spans in opened for _ in range(spans)]
-            self._read_all(each, positions[part].tolist(), sizes[part].tolist(), raw.data, targets[part].tolist())
+        order, ends = np.argsort(shards.astype(self._small), kind="stable"), np.cumsum(counts)  # a radix sort
+        before = _disk_reads()
+        for some in (numbers[at : at + step] for at in range(0, len(numbers), step)):
+            part = order[ends[some[0]] - counts[some[0]] : ends[some[-1]]]
+            opened = np.fromiter(map(self._shard, some.tolist()), object).repeat(counts[some]).tolist()
+            self._read_all(opened, positions[part].tolist(), sizes[part].tolist(), raw.data, targets[part].tolist())
         self._cold = _disk_reads() > before
 
-    def _gather(self, number: int, positions: np.ndarray, size: int, raw: np.ndarray, targets: np.ndarray) -> None:
-        """Many small spans of one size, such as windows or table rows: one indexing operation on a map."""
-        shard = self._shard(number)
-        shard.check()
-        if positions.max() + size > shard.size:
-            raise shard.damage("is shorter than the manifest says")
-        source = np.ndarray(shard.size - size + 1, f"V{size}", shard.map, strides=(1,))
-        np.ndarray(len(raw) - size + 1, f"V{size}", raw, strides=(1,))[targets] = source[positions]
+    def _gather(
+        self, numbers: np.ndarray, shards: np.ndarray, positions: np.ndarray, size: int, raw: Any, targets: np.ndarray
+    ) -> None:
+        """Many small spans of one size, such as windows or table rows: one indexing operation on the shards' maps.
+
+        An operation for each shard would spend most of its time waiting for the GIL. So the index is an address, into
+        an array from the first map to the last, and every span is first checked to lie inside its own map.
+        """
+        if (outside := (positions < 0) | (positions + size > self._sizes[shards])).any():
+            raise self._shard(int(shards[outside.argmax()])).damage("is shorter than the manifest says")
+        maps = [self._shard(number).mapped() for number in numbers.tolist()]
+        starts = np.zeros(numbers[-1] + 1, np.int64)
+        starts[numbers] = [each.ctypes.data for each in maps]
+        low, high = int(starts[numbers].min()), int((starts[numbers] + self._sizes[numbers]).max())
+        interface = {"version": 3, "data": (low, False), "shape": (high - low,), "typestr": "|u1"}
+        memory, places = np.asarray(SimpleNamespace(__array_interface__=interface)), starts[shards] - low + positions
+        torch = sys.modules.get("torch")
+        if torch and len(raw) == size * len(targets) and (np.diff(targets) == size).all():  # saves numpy's second copy
+            source = torch.from_numpy(np.ndarray((high - low - size + 1, size), np.uint8, memory, strides=(1, 1)))
+            torch.index_select(source, 0, torch.from_numpy(places), out=torch.from_numpy(raw).view(-1, size))
+        else:
+            source, out = (np.ndarray(len(each) - size + 1, f"V{size}", each, strides=(1,)) for each in (memory, raw))
+            out[targets] = source[places]
 
     def _read_all(
         self, shards: list[_OpenShard], positions: list[int], sizes: list[int], raw: memoryview, targets: list[int]
