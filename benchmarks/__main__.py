@@ -11,7 +11,7 @@ import featcache
 from benchmarks import builds, kernels, reading, scale
 from benchmarks.measure import Bench
 
-SUITES = [builds.audio, kernels.kernel, builds.codecs, builds.kinds, builds.csv]
+SUITES = [builds.audio, kernels.kernel, builds.codecs, builds.kinds, builds.options, builds.csv, builds.rows]
 SUITES += [reading.batches, reading.windows, reading.plans, scale.startup, scale.memory, scale.large]
 
 

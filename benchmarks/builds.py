@@ -32,14 +32,15 @@ def peer_time(bench, name, source, field, repeats=None):
     return bench.process(arguments, repeats=repeats, **PEER_ENVIRONMENT)
 
 
-def compare(bench, case, corpus, field, goal, peers=("script",)):
+def compare(bench, case, corpus, field, goal, peers=("script",), chunk=None, ours=command):
     if bench.wants(case):
         source = corpus()
-        ours = bench.process(command(bench, source, field))
+        time = bench.process(ours(bench, source, field, *["--set", f"items.chunk={chunk}"] * bool(chunk)))
+        field = field | {"chunk": chunk}
         times = {name: peer_time(bench, name, source, field, 1) for name in peers}
         fastest = min(times, key=times.get)  # only the fastest is worth repeating
         times[fastest] = min(times[fastest], peer_time(bench, fastest, source, field, max(bench.repeats - 1, 1)))
-        yield Row(case, ours, "s", times, goal, peer_time(bench, "floor", source, field))
+        yield Row(case, time, "s", times, goal, peer_time(bench, "floor", source, field))
 
 
 def clips(bench, form="wav", rate=16000, channels=1, files=3000, seconds=(2, 22)):
@@ -70,6 +71,8 @@ def codecs(bench):
         ("2 h of 44.1 kHz Ogg Vorbis", clips(bench, "ogg", 44100, files=600)),
         ("1 h of 48 kHz Opus", clips(bench, "opus", 48000, files=300)),
         ("1 h of 44.1 kHz m4a", clips(bench, "m4a", 44100, files=300)),
+        ("1 h of 48 kHz WebM", clips(bench, "webm", 48000, files=300)),
+        ("5 h of 16 kHz SPHERE", clips(bench, "nist", files=1500)),
         ("10 files", clips(bench, files=10)),
         ("200,000 clips of 0.2 s", clips(bench, files=200_000, seconds=(0.1, 0.3))),
     ):
@@ -80,6 +83,7 @@ def kinds(bench):
     for case, field, goal in (
         ("`waveform`", {"kind": "waveform"}, 2),
         ("`waveform`, int16", {"kind": "waveform", "dtype": "int16"}, 2),
+        ("`waveform`, float64", {"kind": "waveform", "dtype": "float64"}, 2),
         ("`spectrogram`", {"kind": "spectrogram"}, 2),
         ("`logmel`, float16", {"kind": "logmel", "dtype": "float16"}, 2),
         ("`logmel`, `n_fft` 2048", {"kind": "logmel", "n_fft": 2048}, 2),
@@ -94,6 +98,19 @@ def kinds(bench):
         yield from compare(bench, f"5 h of WAV to {case}", clips(bench, files=1500), field, goal)
 
 
+def options(bench):
+    def from_python(bench, source, field):
+        return [sys.executable, "-c", "import featcache, sys; featcache.build(*sys.argv[1:], 2)", source, bench.out]
+
+    yield from compare(bench, "10 h of WAV through `featcache.build`", clips(bench), LOGMEL, 3, ours=from_python)
+    for case, *corpus in (("one 10-hour WAV file", "wav", 1, 10), ("20 half-hour FLAC files", "flac", 20, 0.5)):
+
+        def source(extension=corpus[0], files=corpus[1], hours=corpus[2]):
+            return corpora.recordings(bench.work, extension, files, hours * bench.scale)
+
+        yield from compare(bench, f"{case}, in chunks of 10 s", source, LOGMEL, 2, chunk=10)
+
+
 def csv(bench):
     for case, corpus in (
         ("1 GB of CSV in 60 files", tables(bench, "csv", 60, 200_000, 9)),
@@ -103,13 +120,36 @@ def csv(bench):
         ("60 Parquet series of 200,000 rows", tables(bench, "parquet", 60, 200_000, 9)),
     ):
         yield from compare(bench, case, corpus, SERIES, 2)
-    if bench.wants(case := "5 M Parquet rows"):
-        source = corpora.table(bench.work, bench.sized(5_000_000), 0)
-        ours = bench.process([*FEATCACHE, "build", rows_config(source), "-o", bench.out])
-        yield Row(case, ours, "s", {"pandas script": peer_time(bench, "rows", source, {})})
+    for case, field in (("`missing: ffill`", {"missing": "ffill"}), ("float64", {"dtype": "float64"})):
+        yield from compare(bench, f"0.5 GB of CSV, {case}", tables(bench, "csv", 30, 200_000, 9), SERIES | field, 2)
 
 
-def rows_config(source):
-    config = {"items": {"table": "rows.parquet"}, "fields": {"x": {"kind": "rows"}}, "labels": ["label"]}
-    (path := source / ".config.yaml").write_text(json.dumps(config))
+def rows(bench):
+    """One item table. The peer is one process, in which pandas may use both cores."""
+    for case, extension, size, texts, how in (
+        ("5 M Parquet rows", "parquet", 5_000_000, 0, None),
+        ("500,000 Parquet rows with 20 text columns", "parquet", 500_000, 20, None),
+        ("2 M CSV rows", "csv", 2_000_000, 1, None),
+        ("500,000 JSON Lines", "jsonl", 500_000, 1, None),
+        ("2 M CSV rows, `group_by` into 5,000 items", "long.csv", 2_000_000, 0, "groups"),
+        ("500,000 rows through a `python` function", "parquet", 500_000, 1, "tokens"),
+    ):
+        if bench.wants(case):
+            source = corpora.table(bench.work, extension, bench.sized(size), texts)
+            ours = bench.process([*FEATCACHE, "build", rows_config(source, how), "-o", bench.out, "-j", 2])
+            peer, floor = (
+                bench.process([sys.executable, PEERS, name, source, bench.out, json.dumps({"how": how})])
+                for name in ("pandas", "floor")
+            )
+            yield Row(case, ours, "s", {"pandas script": peer}, 2, floor)
+
+
+def rows_config(source, how=None):
+    items, field = {"table": "rows.*"}, {"kind": "rows"}
+    items |= {"group_by": "sensor"} if how == "groups" else {}
+    if how == "tokens":
+        field = {"kind": "python", "input": "row", "function": f"{PEERS}:tokens", "columns": ["text0"]}
+    (path := source / ".config.yaml").write_text(
+        json.dumps({"items": items, "fields": {"x": field}, "labels": ["label"]})
+    )
     return path

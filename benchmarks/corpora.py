@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
 import soundfile
@@ -34,13 +35,13 @@ def _voice(rate):
     return ((0.05 * voiced + random.normal(0, 0.004, len(time))) * (syllables + 0.1)).astype(np.float32)
 
 
-def write_m4a(path, samples, rate):
+def write_with_ffmpeg(path, samples, rate):
     import av
 
     with av.open(str(path), "w") as media:
-        stream = media.add_stream("aac", rate, layout="mono")
+        stream = media.add_stream("aac" if path.suffix == ".m4a" else "libopus", rate, layout="mono")
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples.T), "fltp", "mono")
-        frame.sample_rate = rate
+        frame.sample_rate, frame.pts = rate, 0
         media.mux(stream.encode(frame) + stream.encode(None))
 
 
@@ -53,8 +54,8 @@ def _clips(folder, numbers, form, rate, channels, shortest, longest):
         samples = voice[start : start + length, None] * random.uniform(0.5, 1.5, channels).astype(np.float32)
         path = folder / f"{number % 20:02}" / f"{number:07}.{extension}"
         path.parent.mkdir(exist_ok=True)
-        if extension == "m4a":
-            write_m4a(path, samples, rate)
+        if extension in ("m4a", "webm"):
+            write_with_ffmpeg(path, samples, rate)
         else:
             container = {"format": "OGG", "subtype": "OPUS"} if extension == "opus" else {"subtype": subtype or None}
             soundfile.write(path, samples, rate, **container)
@@ -68,10 +69,11 @@ def audio(folder, form, rate, channels, files, shortest, longest):
 
 
 @once
-def recording(folder, hours):
-    with soundfile.SoundFile(folder / "long.wav", "w", 16000, 1) as file:
-        for _ in range(round(hours * 60)):
-            file.write(_voice(16000))
+def recordings(folder, extension, files, hours):
+    for number in range(files):
+        with soundfile.SoundFile(folder / f"{number}.{extension}", "w", 16000, 1) as file:
+            for _ in range(round(hours * 60)):
+                file.write(_voice(16000) * (1 + number / files))
 
 
 def _table(number, rows, columns):
@@ -97,9 +99,18 @@ def series(folder, extension, files, rows, columns):
 
 
 @once
-def table(folder, rows, texts):
-    """One Parquet file of 16 numbers, a label and `texts` text columns."""
-    content = _table(0, rows, 16).drop_columns("time").append_column("label", pa.array(np.arange(rows) % 10))
+def table(folder, extension, rows, texts):
+    """One file of 16 numbers, a label and `texts` text columns. A `long.csv` has the rows of 5,000 sensors."""
+    numbers = np.arange(rows)
+    content = _table(0, rows, 16).drop_columns("time").append_column("label", pa.array(numbers % 10))
     for number in range(texts):
-        content = content.append_column(f"text{number}", pa.array(np.arange(rows) * 7919).cast(pa.string()))
-    pyarrow.parquet.write_table(content, folder / "rows.parquet", use_dictionary=False)
+        words = [pa.array(numbers * factor % 10**7).cast(pa.string()) for factor in (7919, 31, 104729)]
+        content = content.append_column(f"text{number}", pyarrow.compute.binary_join_element_wise(*words, " and "))
+    content = content.append_column("sensor", pa.array(numbers % 5000)) if extension == "long.csv" else content
+    path = folder / f"rows.{extension}"
+    if extension == "parquet":
+        pyarrow.parquet.write_table(content, path, use_dictionary=False)
+    elif extension == "jsonl":
+        content.to_pandas().to_json(path, orient="records", lines=True)
+    else:
+        pyarrow.csv.write_csv(content, path, pyarrow.csv.WriteOptions(quoting_style="none"))

@@ -93,6 +93,11 @@ class Row:
     def ratio(self):
         return (self.ours / self.peer[1]) ** (1 if self.unit.endswith("/s") else -1)
 
+    @property
+    def near_floor(self):
+        """Whether it takes at most 20% longer than the floor."""
+        return bool(self.floor) and (self.floor / self.ours) ** (1 if self.unit.endswith("/s") else -1) <= 1.2
+
     def markdown(self):
         def shown(value):
             return "" if value is None else f"{value:,.0f} {self.unit}" if value >= 100 else f"{value:.3g} {self.unit}"
@@ -102,5 +107,6 @@ class Row:
             peer, ratio = f"{self.peer[0]}, {shown(self.peer[1])}", f"{self.ratio:.1f}x"
         if self.goal is not None:
             met = self.ratio >= self.goal if self.peers else self.ours <= self.goal
-            goal = (f"{self.goal:g}x" if self.peers else f"under {shown(self.goal)}") + (", missed" if not met else "")
+            goal = f"{self.goal:g}x" if self.peers else f"under {shown(self.goal)}"
+            goal += "" if met else ", missed: at the floor" if self.near_floor else ", missed"
         return f"| {self.case} | {shown(self.ours)} | {peer} | {ratio} | {goal} | {shown(self.floor)} |"

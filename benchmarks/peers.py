@@ -11,10 +11,10 @@ from pathlib import Path
 WORKERS, RATE = 2, 16000
 
 
-def decode(path):
+def decode(path, start=None, end=None):
     import numpy as np
 
-    if path.endswith(".m4a"):
+    if path.endswith((".m4a", ".webm")):
         import av
 
         with av.open(path) as media:
@@ -22,15 +22,27 @@ def decode(path):
             return np.concatenate(frames, axis=1).T, media.streams.audio[0].rate
     import soundfile
 
-    return soundfile.read(path, dtype="float32", always_2d=True)
+    with soundfile.SoundFile(path) as file:
+        if start:
+            file.seek(round(start * file.samplerate))
+        frames = -1 if end is None else round((end - start) * file.samplerate)
+        return file.read(frames, "float32", always_2d=True), file.samplerate
 
 
-def load(path):
+def resampled(samples, rate):
     import soxr
 
-    samples, rate = decode(path)
-    samples = samples.mean(axis=1) if samples.shape[1] > 1 else samples[:, 0]
     return samples if rate == RATE else soxr.resample(samples, rate, RATE)
+
+
+def load(*where):
+    samples, rate = decode(*where)
+    return resampled(samples.mean(axis=1) if samples.shape[1] > 1 else samples[:, 0], rate)
+
+
+def tokens(row):
+    """A user's own function of a table row."""
+    return [len(word) for word in row["text0"].split()]
 
 
 def own_function(samples, sample_rate):
@@ -56,7 +68,8 @@ def extractor(field):
 
         return lambda x: torch.from_numpy(getattr(librosa.feature, field["name"])(y=x, sr=RATE).T)
     if kind == "waveform":
-        return lambda x: (torch.from_numpy(x) * 32767).short() if field.get("dtype") == "int16" else torch.from_numpy(x)
+        dtype = getattr(torch, field.get("dtype", "float32"))
+        return lambda x: (torch.from_numpy(x) * 32767 if dtype == torch.int16 else torch.from_numpy(x)).to(dtype)
     if kind == "whisper":
         from transformers import WhisperFeatureExtractor
 
@@ -79,14 +92,37 @@ def extractor(field):
     return lambda x: transform(torch.from_numpy(x)).T
 
 
-def features(path, field):
-    if json.loads(field)["kind"] != "series":
-        return extractor(field)(load(path))
+def frame_of(path):
     import pandas as pd
+
+    if path.endswith(".jsonl"):
+        return pd.read_json(path, lines=True)
+    return pd.read_parquet(path) if path.endswith(".parquet") else pd.read_csv(path)
+
+
+def parse(path):
+    """The bare parser."""
+    from importlib import import_module
+
+    if path.endswith(".parquet"):
+        return import_module("pyarrow.parquet").ParquetFile(path).read()
+    return (
+        import_module("pyarrow.json").read_json(path)
+        if path.endswith(".jsonl")
+        else import_module("pyarrow.csv").read_csv(path)
+    )
+
+
+def features(path, field):
+    """`path` may be a segment: a path, a start and an end."""
+    settings = json.loads(field)
+    if settings["kind"] != "series":
+        return extractor(field)(load(path) if isinstance(path, str) else load(*path))
     import torch
 
-    frame = pd.read_parquet(path) if path.endswith(".parquet") else pd.read_csv(path)
-    return torch.tensor(frame.drop(columns="time").to_numpy("float32"))
+    frame = frame_of(path).drop(columns="time")
+    frame = frame.ffill() if settings.get("missing") == "ffill" else frame
+    return torch.tensor(frame.to_numpy(settings.get("dtype", "float32")))
 
 
 def in_parts(work, paths):
@@ -109,30 +145,48 @@ def script(paths, out, field):
 
 
 def floor(paths, out, field):
-    """Only decoding or parsing, with nothing computed or written."""
+    """Only what no tool can avoid or speed up: parsing, or decoding, resampling and the user's own function."""
+    kind = json.loads(field).get("kind")
 
     def work(part, number):
         import peers
 
         for path in part:
-            if json.loads(field)["kind"] != "series":
-                peers.decode(path)
-            elif path.endswith(".parquet"):
-                __import__("pyarrow.parquet").parquet.ParquetFile(path).read(use_threads=False)
+            if kind in ("python", "librosa", "torchaudio"):
+                peers.features(path, field)
+            elif kind == "series":
+                peers.parse(path)
             else:
-                csv = __import__("pyarrow.csv").csv
-                csv.read_csv(path, csv.ReadOptions(use_threads=False))
+                samples, rate = peers.decode(path) if isinstance(path, str) else peers.decode(*path)
+                peers.resampled(samples[:, 0], rate)
 
-    in_parts(work, paths)
+    in_parts(work, paths) if kind else parse(paths[0])
 
 
-def rows(paths, out, field):
-    import pandas as pd
+def pandas(paths, out, field):
+    """One table to tensors: a row per item, a group of rows per item, or a function of each row."""
     import torch
 
-    frame = pd.read_parquet(paths[0])
-    values = torch.tensor(frame.filter(regex=r"^s\d").to_numpy("float32"))
-    torch.save({"x": values, "label": torch.tensor(frame["label"].to_numpy())}, out / "rows.pt")
+    frame, how = frame_of(paths[0]), json.loads(field).get("how")
+    saved = {"label": torch.tensor(frame["label"].to_numpy())}
+    values = frame.filter(regex=r"^s\d")
+    if how == "groups":
+        saved["x"] = [torch.tensor(rows.to_numpy("float32")) for _, rows in values.groupby(frame["sensor"])]
+    elif how == "tokens":
+        parts = [torch.tensor(tokens(row)) for row in frame[["text0"]].to_dict("records")]
+        saved["x"], saved["lengths"] = torch.cat(parts), torch.tensor(list(map(len, parts)))
+    else:
+        saved["x"] = torch.tensor(values.to_numpy("float32"))
+    torch.save(saved, out / "rows.pt")
+    if len(texts := frame.filter(regex="^text").columns):
+        frame[texts].to_feather(out / "texts.arrow", compression="uncompressed")
+
+
+def segments(paths, seconds):
+    import soundfile
+
+    lasts = {path: soundfile.info(path).duration for path in paths}
+    return [(path, at, min(at + seconds, last)) for path, last in lasts.items() for at in range(0, int(last), seconds)]
 
 
 def lhotse(paths, out, field):
@@ -172,4 +226,6 @@ def datasets(paths, out, field):
 if __name__ == "__main__":
     name, source, out, field = sys.argv[1:]
     Path(out).mkdir(parents=True)
-    globals()[name](sorted(str(path) for path in Path(source).rglob("[!.]*.*")), Path(out), field)
+    paths = sorted(str(path) for path in Path(source).rglob("[!.]*.*"))
+    chunk = json.loads(field).get("chunk")
+    globals()[name](segments(paths, chunk) if chunk else paths, Path(out), field)

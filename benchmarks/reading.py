@@ -166,7 +166,7 @@ def _batches(bench, name, source, goal):
         ("`FeatureDataset[i]`", Mapped(lambda at: dataset[order[at]], n), Mapped(lambda at: npy[order[at]], n)),
     ):
         peers = {".npy per item": rate(bench, theirs, n)} if theirs else on_disk
-        floor = rate(bench, stock(Mapped(lambda at: items[at] * 2, n)), n) if "transform" in case else None
+        floor = rate(bench, stock(Mapped(lambda at: items[at].clone() * 2, n)), n) if "transform" in case else None
         yield Row(f"{case}, {name}", rate(bench, ours, n), "items/s", peers, 2, floor)
     shutil.rmtree(folder)
 
@@ -185,7 +185,7 @@ def windows(bench):
                 yield Row("stock `DataLoader` over those windows", ours, "items/s", peer, 2)
     for texts in (0, 20):
         if bench.wants(case := f"`Loader` over table rows with {texts} text columns"):
-            source = corpora.table(bench.work, bench.sized(500_000), texts)
+            source = corpora.table(bench.work, "parquet", bench.sized(500_000), texts)
             dataset = FeatureDataset(cache_of(bench, source.name, builds.rows_config(source)))
             n, values = len(dataset), torch.cat([batch["x"] for batch in Loader(dataset, 8192)])
             rows = TensorDataset(values, torch.zeros(n))

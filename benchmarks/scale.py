@@ -43,7 +43,12 @@ def memory(bench):
     for case, corpus, field, goal in (
         ("10 h of WAV", builds.clips(bench), builds.LOGMEL, 250),
         ("2 h of MP3", builds.clips(bench, "mp3", 48000, files=600), builds.LOGMEL, 250),
-        ("one 10-hour recording", lambda: corpora.recording(bench.work, 10 * bench.scale), {"kind": "mfcc"}, 500),
+        (
+            "one 10-hour recording",
+            lambda: corpora.recordings(bench.work, "wav", 1, 10 * bench.scale),
+            {"kind": "mfcc"},
+            500,
+        ),
         ("one 5 GB CSV", lambda: corpora.series(bench.work, "csv", 1, bench.sized(60_000_000), 9), builds.SERIES, 500),
     ):
         if bench.wants(case):
@@ -83,7 +88,7 @@ def large(bench):
     if bench.wants("rows"):
         times, private = [], []
         for rows in (500_000, 5_000_000):
-            config = builds.rows_config(corpora.table(bench.work, bench.sized(rows), 0))
+            config = builds.rows_config(corpora.table(bench.work, "parquet", bench.sized(rows), 0))
             times.append(bench.process([*FEATCACHE, "build", config, "-o", bench.out]))
             private.append(worker_memory(bench.out))
         yield Row("5 M rows: time against 500,000", times[1] / times[0], "times", goal=11)

@@ -34,7 +34,9 @@ def saved(samples, form, rate=48000, subtype=None):
 
 def seconds_of(content):
     with Source(str(write("file.bin", content))) as source:
-        return audio.Recording(source).seconds()
+        seconds = audio.Recording(source).samples(100, None, None)[1]["seconds"]
+        assert audio.duration(source) == seconds
+        return seconds
 
 
 @pytest.mark.parametrize("streamed", [False, True])

@@ -168,7 +168,9 @@ def test_the_shortcut_agrees_with_pyarrow_or_gives_up(seed):
         for at in random.integers(0, len(text) - 1, random.integers(3)):
             text = text[:at] + random.choice([*',"\n .-+eE09xé', ""]) + text[at + random.integers(2) :]
         lines = Lines("a.csv", text if text[-1] == "\n" else text + "\n", 1, Layout(",", names, True, 0, "."))
-        if scanned := lines.scan(["y", "x"], ["k"]):
+        if exactly := lines.scan(["y", "x"], [], exact=True):
+            np.testing.assert_array_equal(exactly[0], lines.parse(["x", "y"]).to_pandas()[["y", "x"]].to_numpy(float))
+        if scanned := lines.scan(["y", "x"], ["k"], exact=False):
             table, taken = lines.parse(["x", "y"]).to_pandas(), taken + 1
             np.testing.assert_allclose(scanned[0], table[["y", "x"]].to_numpy(float), rtol=5e-16)
             assert scanned[1] == ({"k": table.k[0].strip()} if table.k.nunique() == 1 else {})

@@ -18,7 +18,7 @@ def chunked(listing: Listing, files: Files, seconds: float) -> Listing:
     audio = [name for name, recipe in listing.config.fields.items() if recipe.reads == "audio"]
     sources = np.array([listing.sources[name] for name in audio])
     used = np.unique(sources[sources >= 0])
-    files.examine(used[np.isnan(files.seconds[used])], measure=True)
+    files.measure(used[np.isnan(files.seconds[used])])
     lasts = np.append(np.nan_to_num(files.seconds), 0)[sources]
     totals = lasts.min(axis=0)
     listing.failures.add(

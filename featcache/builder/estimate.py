@@ -19,7 +19,7 @@ SAMPLE_JOBS, SAMPLE_SECONDS = 24, 2.0
 def estimate(plan: Plan, stock: Stock, jobs: int | None, report: Report) -> None:
     """Fill in `report`, from a sample that is computed in memory."""
     if plan.old:  # only its hash can tell whether a touched or renamed file is stored
-        plan.files.examine(np.flatnonzero(plan.files.digests == b""))
+        plan.files.hash(np.flatnonzero(plan.files.digests == b""))
     fresh = {}
     for name in plan.listing.config.fields:
         if name in plan.recipes:

@@ -2,13 +2,14 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from featcache.errors import DataError
-from featcache.inputs.audio import Recording
+from featcache.inputs.audio import duration
 from featcache.inputs.files import Source, located, stamp
 from featcache.listing.model import Listing
 from featcache.process import threads
@@ -41,14 +42,18 @@ class Files:
         """The paths, by name, of those of these files that were there when they were listed."""
         return {name: located(self.base, name) for name in self.names[numbers[self.stamps[numbers, 0] >= 0]]}
 
-    def examine(self, numbers: np.ndarray, measure: bool = False) -> None:
-        """Hash files ahead of the work, and with `measure` find how long they last. Bad ones are left for the work."""
+    def hash(self, numbers: np.ndarray) -> None:
+        self._learn(self.digests, numbers, Source.digest)
+
+    def measure(self, numbers: np.ndarray) -> None:
+        self._learn(self.seconds, numbers, duration)
+
+    def _learn(self, column: np.ndarray, numbers: np.ndarray, find: Callable[[Source], Any]) -> None:
+        """Look at files ahead of the work. Bad ones are left for the work to name."""
 
         def one(at: int) -> None:
             with suppress(DataError), Source(located(self.base, self.names[at]), self.names[at]) as source:
-                if measure:
-                    self.seconds[at] = Recording(source).seconds()
-                self.digests[at] = source.digest()
+                column[at] = find(source)
 
         with threads() as pool:
             list(pool.map(one, numbers))

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from featcache.errors import DataError
 from featcache.inputs.containers import BLOCK, Blocks
-from featcache.inputs.decode import decode
+from featcache.inputs.decode import Pcm, decode
 from featcache.inputs.files import Source
 
 IN_MEMORY = 1 << 23  # samples; a longer signal goes to a scratch file
@@ -55,6 +56,12 @@ def pieces(signal: Signal, start: int = 0, stop: int | None = None) -> Iterator[
     return (signal[at : min(at + BLOCK, stop)] for at in range(start, stop, BLOCK))
 
 
+def duration(source: Source) -> float:
+    """In seconds. Most files are taken at their word here, and held to it when they are decoded."""
+    rates, lengths = zip(*((rate, len(block)) for rate, block in decode(source, blank=True)))
+    return sum(lengths) / rates[0]
+
+
 class Recording:
     """One decoded file, or samples given directly. All fields and segments of a file share one Recording."""
 
@@ -64,35 +71,39 @@ class Recording:
         self._kept = None if isinstance(origin, Source) else [origin]
         self._native: dict[int | None, Signal] = {}
         self._latest: tuple[object, Signal, dict[str, Any]] | None = None
+        self._damage: DataError | None = None
         self._rate = self._channels = 0
         self._cancels = False
-
-    def seconds(self) -> float:
-        return sum(len(block) for _, block in self._decoded()) / self._rate
 
     def samples(self, rate: int, channel: int | None, segment: Segment | None) -> tuple[Signal, dict[str, Any]]:
         """What `librosa.load` gives, and facts about the source. Channels are averaged unless one is named."""
         if not self._latest or self._latest[0] != (rate, channel, segment):
             facts: dict[str, Any] = {"peak": 0.0, "clipped": 0}
-            blocks = self._measured(self._cut(channel, segment) if segment else self._mono(channel), facts)
-            self._latest = (rate, channel, segment), self._collect(self._resampled(blocks, rate)), facts
+            blocks = self._cut(channel, segment) if segment else self._mono(self._decoded(), channel)
+            signal = self._collect(self._resampled(self._measured(blocks, facts), rate))
+            self._latest = (rate, channel, segment), signal, facts
         return self._latest[1:]
 
     def _decoded(self) -> Blocks:
-        """Decode, and keep a short recording for the next field."""
-        blocks = iter(self._kept) if self._kept else decode(self._origin)  # type: ignore[arg-type]
+        """Decode. A short recording is kept for the next field or segment, and so is the news that it is damaged."""
+        if self._damage:
+            raise DataError(*self._damage.args)
         kept: list[tuple[int, np.ndarray]] = []
         total = 0
-        for rate, block in blocks:
-            self._rate, self._channels, total = rate, block.shape[1], total + block.size
-            kept = [*kept, (rate, block)] if total <= IN_MEMORY else []
-            yield rate, block
+        try:
+            for rate, block in self._kept or decode(self._origin):  # type: ignore[arg-type]
+                total += block.size
+                kept = [*kept, (rate, block)] if total <= IN_MEMORY else []
+                yield rate, block
+        except DataError as error:
+            self._damage = DataError(*error.args)
+            raise
         self._kept = self._kept or kept
 
-    def _mono(self, channel: int | None) -> Iterator[np.ndarray]:
+    def _mono(self, blocks: Blocks, channel: int | None) -> Iterator[np.ndarray]:
         mixed = apart = 0.0
-        for _, block in self._decoded():
-            channels = block.shape[1]
+        for rate, block in blocks:
+            self._rate, self._channels = rate, (channels := block.shape[1])
             if channel is not None and channel >= channels:
                 raise DataError(f"{self._name} has no channel {channel}: its channels are 0 to {channels - 1}.")
             if block.dtype == np.uint8:
@@ -109,17 +120,28 @@ class Recording:
             yield mono
         self._cancels = mixed < 0.05 * apart / self._channels
 
+    @cached_property
+    def _pcm(self) -> Pcm | None:
+        return Pcm.of(self._origin) if isinstance(self._origin, Source) else None
+
     def _cut(self, channel: int | None, segment: Segment) -> Iterator[np.ndarray]:
+        """A coded file is decoded whole, once: damage that would shift a segment may show only at the file's end."""
+        if self._pcm:
+            return self._mono(self._pcm.blocks(*self._bounds(segment, self._pcm.frames, self._pcm.wave.rate)), channel)
         if channel not in self._native:
-            self._native[channel] = self._collect(self._mono(channel))
-        whole, (start, end) = self._native[channel], segment
-        first, last = round(start * self._rate), len(whole) if end is None else round(end * self._rate)
-        if first >= min(last, len(whole)) or last > len(whole) + OVERRUN * self._rate:
+            self._native[channel] = self._collect(self._mono(self._decoded(), channel))
+        whole = self._native[channel]
+        return pieces(whole, *self._bounds(segment, len(whole), self._rate))
+
+    def _bounds(self, segment: Segment, length: int, rate: int) -> tuple[int, int]:
+        start, end = segment
+        first, last = round(start * rate), length if end is None else round(end * rate)
+        if first >= min(last, length) or last > length + OVERRUN * rate:
             raise DataError(
-                f"{self._name} lasts {len(whole) / self._rate:.3f} s, so it has no segment from {start:g} s "
-                f"to {last / self._rate:g} s. Fix the times, which are in seconds."
+                f"{self._name} lasts {length / rate:.3f} s, so it has no segment from {start:g} s "
+                f"to {last / rate:g} s. Fix the times, which are in seconds."
             )
-        yield from pieces(whole, first, min(last, len(whole)))
+        return first, min(last, length)
 
     def _measured(self, blocks: Iterator[np.ndarray], facts: dict[str, Any]) -> Iterator[np.ndarray]:
         length = 0

@@ -44,6 +44,11 @@ class Wave(NamedTuple):
     joined: int | None  # where another WAV file begins
 
 
+def is_wave(source: Source, start: int) -> bool:
+    head = source.read(start, 12)
+    return head[:4] in (b"RIFF", b"RF64", b"BW64") and head[8:] == b"WAVE"
+
+
 def wave(source: Source, origin: int = 0) -> Wave:
     """Find the samples of a RIFF or RF64 file that begins at `origin`."""
     at, layout, long_size = origin + 12, None, None

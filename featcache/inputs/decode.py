@@ -19,13 +19,17 @@ SHORT = 1 << 23  # samples up to which a file is decoded in one piece, where tha
 
 WAVE_DTYPES = {(1, 1): "u1", (1, 2): "<i2", (1, 3): "<i4", (1, 4): "<i4", (3, 4): "<f4", (3, 8): "<f8"}
 WAVE_MP3 = 0x55  # whose length libsndfile only guesses
+MOST_FRAMES_A_BYTE = 100  # a header that declares more is not taken at its word, though silence can be so small
 MALFORMED = 3  # libsndfile's code
 
 
-def decode(source: Source) -> Blocks:
-    """All of a file's samples, or a DataError."""
+def decode(source: Source, blank: bool = False) -> Blocks:
+    """All of a file's samples, or a DataError.
+
+    With `blank`, only their number matters. A decoder that would give the declared number or fail is then not run.
+    """
     first = None
-    for rate, block in _choose(source):
+    for rate, block in _choose(source, blank):
         if first is None:
             _check_layout(source, rate, block.shape[1])
         elif rate != first:
@@ -45,56 +49,79 @@ def _check_layout(source: Source, rate: int, channels: int) -> None:
         )
 
 
-def _choose(source: Source) -> Blocks:
+def _choose(source: Source, blank: bool) -> Blocks:
     if not source.size:
         raise source.error("is empty (0 bytes)")
     start = containers.after_tags(source)
     head = source.read(start, 4)
-    if head in (b"RIFF", b"RF64", b"BW64") and source.read(start + 8, 4) == b"WAVE":
-        return _wave(source, start)
+    if containers.is_wave(source, start):
+        return _wave(source, start, blank)
     if head == b"OggS":
-        return _ogg(source, start)
+        return _ogg(source, start, blank)
     flac_samples = containers.flac_samples(source, start) if head == b"fLaC" else None
-    if flac_samples and flac_samples <= SHORT and source.data:
+    if flac_samples and flac_samples <= SHORT and source.data and not blank:
         return _miniaudio(source, source.data[start:], flac_samples)
-    containers.refuse_joined(source, start)
-    if flac_samples is None and (start or head[:1] in (b"\xff", b"\0")):  # MPEG audio, or MP4
-        return _libsndfile(source) if containers.mp3_is_indexed(source, start) else _ffmpeg(source)
-    return _ffmpeg(source) if flac_samples == 0 else _libsndfile(source)
+    if not blank:
+        containers.refuse_joined(source, start)
+    is_mpeg = flac_samples is None and (start or head[:1] in (b"\xff", b"\0"))  # or MP4
+    if flac_samples == 0 or (is_mpeg and not containers.mp3_is_indexed(source, start)):
+        return _ffmpeg(source)
+    return _libsndfile(source, None, blank)
 
 
-def _wave(source: Source, origin: int | None) -> Blocks:
-    while origin is not None:
-        wave = containers.wave(source, origin)
-        _check_layout(source, wave.rate, wave.channels)
-        width, odd = divmod(wave.frame_bytes, wave.channels)
-        dtype = None if odd else WAVE_DTYPES.get((wave.codec, width))
-        if dtype is None or not wave.honest:
-            containers.refuse_joined(source, origin)
-        if dtype is None:
-            whole = source.read(origin, source.size) if origin else None
-            yield from (_libsndfile if wave.honest and wave.codec != WAVE_MP3 else _ffmpeg)(source, whole)
-            return
-        frames, step = wave.size // wave.frame_bytes, BLOCK // wave.channels
-        for at in range(0, frames, step):
-            start, size = wave.start + at * wave.frame_bytes, min(step, frames - at) * wave.frame_bytes
-            if width == 3:  # read four bytes at every third, and clear the one that belongs to the sample before
-                raw = source.view(start - 1, size + 1)
-                block = np.ndarray(max(len(raw) - 1, 0) // 3, dtype, raw, strides=(3,)) & -256
+class Pcm:
+    """The samples of a WAV file, any part of which can be read without the rest. `dtype` is None if it is coded."""
+
+    def __init__(self, source: Source, origin: int) -> None:
+        self.source, self.wave = source, containers.wave(source, origin)
+        _check_layout(source, self.wave.rate, self.wave.channels)
+        self.width, odd = divmod(self.wave.frame_bytes, self.wave.channels)
+        self.dtype = None if odd else WAVE_DTYPES.get((self.wave.codec, self.width))
+        self.frames = self.wave.size // (self.wave.frame_bytes or 1)
+
+    @classmethod
+    def of(cls, source: Source) -> "Pcm | None":
+        """Only for a file with nothing odd about it."""
+        pcm = cls(source, 0) if containers.is_wave(source, 0) else None
+        return pcm if pcm and pcm.dtype and pcm.frames and pcm.wave.honest and pcm.wave.joined is None else None
+
+    def blocks(self, first: int, last: int) -> Blocks:
+        wave, step = self.wave, BLOCK // self.wave.channels
+        for at in range(first, last, step):
+            start, size = wave.start + at * wave.frame_bytes, min(step, last - at) * wave.frame_bytes
+            if self.width == 3:  # read four bytes at every third, and clear the one that belongs to the sample before
+                raw = self.source.view(start - 1, size + 1)
+                block = np.ndarray(max(len(raw) - 1, 0) // 3, self.dtype, raw, strides=(3,)) & -256
             else:
-                raw = source.view(start, size)
-                block = np.frombuffer(raw, dtype, len(raw) // width)
-            if len(block) * width != size:
-                raise cut_short(source, "it shrank while it was read")
+                raw = self.source.view(start, size)
+                block = np.frombuffer(raw, self.dtype, len(raw) // self.width)
+            if len(block) * self.width != size:
+                raise cut_short(self.source, "it shrank while it was read")
             yield wave.rate, block.reshape(-1, wave.channels)
+
+
+def _blank(rate: int, frames: int, channels: int) -> Blocks:
+    yield rate, np.broadcast_to(np.int8(0), (frames, channels))
+
+
+def _wave(source: Source, origin: int | None, blank: bool) -> Blocks:
+    while origin is not None:
+        wave = (pcm := Pcm(source, origin)).wave
+        if pcm.dtype is None or not wave.honest:
+            containers.refuse_joined(source, origin)
+        if pcm.dtype is None:
+            part = source.read(origin, source.size) if origin else None
+            yield from (_libsndfile if wave.honest and wave.codec != WAVE_MP3 else _ffmpeg)(source, part)
+            return
+        yield from _blank(wave.rate, pcm.frames, wave.channels) if blank else pcm.blocks(0, pcm.frames)
         origin = wave.joined
 
 
-def _ogg(source: Source, origin: int) -> Blocks:
+def _ogg(source: Source, origin: int, blank: bool) -> Blocks:
     links = containers.ogg_links(source, origin)
     for link in links:
         part = source.read(link.start, link.size) if origin or links[1:] else None
-        yield from _short_ogg(source, part, link) or _libsndfile(source, part)
+        yield from (not blank and _short_ogg(source, part, link)) or _libsndfile(source, part, blank)
 
 
 def _short_ogg(source: Source, part: bytes | None, link: containers.Link) -> list[tuple[int, np.ndarray]]:
@@ -122,7 +149,7 @@ def _miniaudio(source: Source, data: bytes, samples: int) -> Blocks:
     yield sound.sample_rate, np.frombuffer(sound.samples, np.float32).reshape(-1, sound.nchannels)
 
 
-def _libsndfile(source: Source, part: bytes | None = None) -> Blocks:
+def _libsndfile(source: Source, part: bytes | None = None, blank: bool = False) -> Blocks:
     import soundfile
 
     try:
@@ -134,6 +161,9 @@ def _libsndfile(source: Source, part: bytes | None = None) -> Blocks:
         return
     with sound:
         containers.check_declared(source, sound.frames, sound.extra_info)
+        if blank and sound.frames < source.size * MOST_FRAMES_A_BYTE:
+            yield from _blank(sound.samplerate, sound.frames, sound.channels)
+            return
         # soundfile seeks around every read of a seekable file, which restarts an MP3 decoder with a click.
         sound.seekable = lambda: False
         done, step = 0, BLOCK // sound.channels

@@ -54,9 +54,11 @@ class Lines:
     def count(self) -> int:
         return self._count or self.text.count("\n")
 
-    def scan(self, wanted: Sequence[str], watched: Iterable[str]) -> tuple[np.ndarray, dict[str, str]] | None:
+    def scan(
+        self, wanted: Sequence[str], watched: Iterable[str], exact: bool
+    ) -> tuple[np.ndarray, dict[str, str]] | None:
         """If the lines are plain: the `wanted` columns, and the value of each `watched` one that has only one."""
-        found = scan(self.text.encode(), self.separator, self.layout.decimal, self.names, wanted)
+        found = scan(self.text.encode(), self.separator, self.layout.decimal, self.names, wanted, exact)
         if found is None:
             return None
         (values, varies), first = found, self.text[: self.text.index("\n")].split(self.separator)

@@ -71,7 +71,11 @@ def losses(values: np.ndarray, stored: np.ndarray) -> Iterator[tuple[int, int, s
     if dtype.kind in "iu":
         unsafe = (values != stored) | (np.abs(values) > 2**53 if values.dtype.kind == "f" else False)
         for row, column in np.argwhere(unsafe).tolist():
-            yield row, column, f"{values[row, column]} does not fit {dtype}. Use a wider `dtype`"
+            yield (
+                row,
+                column,
+                f"{str(values[row, column]).removesuffix('.0')} does not fit {dtype}. Use a wider `dtype`",
+            )
         return
     for row, column in np.argwhere(np.isinf(stored)).tolist():
         way_out = "Fix the cell" if np.isinf(values[row, column]) else "Use a wider `dtype`"

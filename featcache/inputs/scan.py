@@ -1,7 +1,7 @@
 """A shortcut for the commonest series: rows of plain numbers, read at three times pyarrow's speed.
 
 It decides nothing. At the first byte that is out of the ordinary it gives up, and pyarrow reads the lines instead.
-Its values can be one float64 step off, so it serves only fields that are stored as float32 or float16.
+A value with over 15 digits can be one float64 step off. Where that matters, it gives up at those too.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 
 from featcache import native
 
-KERNEL = native.Kernel(("inputs.scan",), "scan_rows", "BiiiiIiDDII")
+KERNEL = native.Kernel(("inputs.scan",), "scan_rows", "BiiiiiIiDDII")
 NEWLINE, SPACE, QUOTE, PLUS, MINUS, ZERO, LOWER_E = b'\n "+-0e'
 LARGEST_POWER = 60
 POWERS = np.array([float(10**exponent) for exponent in range(LARGEST_POWER + 1)])
@@ -25,7 +25,7 @@ def _slots(names: tuple[str, ...], wanted: tuple[str, ...]) -> np.ndarray:
 
 
 def scan(
-    text: bytes, delimiter: str, decimal: str, names: Sequence[str], wanted: Sequence[str]
+    text: bytes, delimiter: str, decimal: str, names: Sequence[str], wanted: Sequence[str], exact: bool
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The `wanted` columns of whole lines as `[rows, columns]`, and whether each other column varies."""
     width, slots = len(names), _slots(tuple(names), tuple(wanted))
@@ -33,7 +33,7 @@ def scan(
         return None
     out = np.empty((len(text) // width + 1, len(wanted)))  # a row has at least a byte per cell
     varies, firsts = notes = np.zeros((2, width), np.int64)
-    address, marks = notes.ctypes.data, (ord(delimiter), ord(decimal))
+    address, marks = notes.ctypes.data, (ord(delimiter), ord(decimal), int(exact))
     arrays = out.ctypes.data, POWERS.ctypes.data, address, address + varies.nbytes
     rows = native.load(KERNEL)(text, len(text), *marks, width, slots.ctypes.data, len(wanted), *arrays)
     return (out[:rows], varies) if rows > 0 else None
@@ -44,6 +44,7 @@ def scan_rows(
     size: int,
     delimiter: int,
     decimal: int,
+    exact: int,
     width: int,
     slots: Any,
     channels: int,
@@ -102,6 +103,8 @@ def scan_rows(
                         at, power = at + 1, power * 10 + text[at] - ZERO
                     exponent += direction * power
                 if count > 19 or abs(exponent) > LARGEST_POWER or (count == 0 and at > start):
+                    return -1
+                if exact and (count > 15 or abs(exponent) > 22):  # else both factors are exact, and so is their product
                     return -1
                 value = digits / powers[-exponent] if exponent <= 0 else digits * powers[exponent]
                 out[rows * channels + slots[column]] = value * sign if count else np.nan

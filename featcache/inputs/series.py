@@ -35,6 +35,11 @@ class Selection(NamedTuple):
     carry: Sequence[str] = ()  # columns to check for a constant, whatever their place
     left_out: Sequence[str] | None = None  # where the columns were chosen by default, the known other ones
 
+    @property
+    def exact(self) -> bool:
+        """Whether the dtype would show a slip in a float64's last digit."""
+        return self.dtype.name not in ("float16", "float32")
+
 
 def read_series(source: Source, dialect: Dialect, selection: Selection, facts: dict[str, Any]) -> Iterator[np.ndarray]:
     """The selected columns. `facts["constants"]` gets the other columns that hold one value throughout."""
@@ -47,17 +52,18 @@ def read_series(source: Source, dialect: Dialect, selection: Selection, facts: d
     others = [name for name in first.names if name not in taken]
     _refuse_new_channels(source, first, dialect, others, selection)
     carried = [*filter(None, (find_column(name, first.names) for name in selection.carry)), *others[:CARRIED]]
-    narrow = selection.dtype.name in ("float16", "float32") and not selection.classes  # wider ones are read exactly
-    plain = narrow and not dialect.missing_values and taken.isdisjoint(carried) and taken.issuperset(drop_by)
+    plain = (
+        not (selection.classes or dialect.missing_values) and taken.isdisjoint(carried) and taken.issuperset(drop_by)
+    )
 
     constants: dict[str, str] | None = None
     gaps, rows = _Gaps(source, selection, names), 0
     for part in chain([first], parts):
-        scanned = part.scan(names, carried) if plain and isinstance(part, Lines) else None
+        scanned = part.scan(names, carried, selection.exact) if plain and isinstance(part, Lines) else None
         if scanned and not (drop_by and np.isnan(scanned[0].min())):
             values, same = scanned
         else:
-            part = as_block(part, dialect, names if narrow else ())
+            part = _parsed(part, dialect, names, selection)
             if not len(part.table):
                 continue
             same = constants_of(part, carried)
@@ -77,6 +83,16 @@ def read_series(source: Source, dialect: Dialect, selection: Selection, facts: d
     if not rows:
         raise source.error("has no rows" + " without a missing value" * bool(drop_by), "Remove the file, or fill it")
     facts["constants"] = {name.casefold(): value for name, value in sorted((constants or {}).items()) if value}
+
+
+def _parsed(part: Block | Lines, dialect: Dialect, names: list[str], selection: Selection) -> Block:
+    """The columns as floats, which is quickest, unless they are classes or integers that floats would round."""
+    block = as_block(part, dialect, () if selection.classes else names)
+    if selection.exact and isinstance(part, Lines):
+        floats = (cells.to_numpy() for cells in block.table.select(names).columns if cells.type == pa.float64())
+        if any((np.abs(values) >= 2**53).any() for values in floats):
+            return as_block(part, dialect)
+    return block
 
 
 def _align(source: Source, part: Block | Lines, wanted: Sequence[str]) -> list[str]:
@@ -140,7 +156,7 @@ def _matrix(block: Block, names: Sequence[str], selection: Selection) -> tuple[n
 
 def column_values(cells: Any, block: Block, selection: Selection) -> tuple[np.ndarray, Problems]:
     if not selection.classes:
-        values, problems = numbers(cells, block, exact=selection.dtype.name not in ("float16", "float32"))
+        values, problems = numbers(cells, block, selection.exact)
         if values.dtype.kind == "i" and selection.dtype.kind == "f":  # beside float columns, it is too late to tell
             lost = losses(values[:, None], values[:, None].astype(selection.dtype))
             problems |= {row: reason for row, _, reason in lost}
