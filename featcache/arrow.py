@@ -23,8 +23,14 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
 
 
-def whole(cells: pa.ChunkedArray) -> pa.Array:
+def is_list(kind: Any) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def whole(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     """`combine_chunks` would copy even a lone chunk."""
+    if isinstance(cells, pa.Array):
+        return cells
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 

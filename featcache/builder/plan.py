@@ -16,7 +16,7 @@ from featcache.workers.wants import Row, Wants, key_of
 
 # Work is estimated in bytes of WAV, of which a core turns about a billion a second into log-mels.
 COST_PER_BYTE = {"wav": 1, "aif": 1, "iff": 1, "sph": 1, "lac": 5, "csv": 3, "tsv": 3, "uet": 3}  # by a name's end
-COST_COMPRESSED, COST_PER_WANT = 40, 150_000
+COST_COMPRESSED, COST_OF_FILE_WANT, COST_OF_ROW_WANT = 40, 150_000, 15_000
 SMALLEST_TASK, LARGEST_TASK, TASKS = 32e6, 256e6, 256
 
 
@@ -42,7 +42,7 @@ class Plan:
 
     def keys(self, field: str) -> np.ndarray:
         """Each item's key; empty where its content is not known by now."""
-        digests = np.append(self.files.digests, np.array([*(row.digest for row in self._rows), ""], KEY))
+        digests = np.append(self.files.digests, np.array([*(digest for _, digest, _ in self._rows), ""], KEY))
         digests = digests[self.inputs[field]]
         if field not in self.listing.segments:
             return digests
@@ -77,8 +77,9 @@ class Plan:
         per_byte = np.array([COST_PER_BYTE.get(ending, COST_COMPRESSED) for ending in endings.dictionary.to_pylist()])
         reading = np.maximum(self.files.stamps[:, 0], 0) * per_byte[endings.indices.to_numpy()]
         firsts = wants.firsts()
-        computing = COST_PER_WANT * np.diff(firsts, append=len(wants))
-        return np.pad(reading, (0, len(self._rows)))[wants.inputs[firsts]] + computing
+        inputs = wants.inputs[firsts]
+        each = np.where(inputs < len(self.files), COST_OF_FILE_WANT, COST_OF_ROW_WANT)
+        return np.pad(reading, (0, len(self._rows)))[inputs] + each * np.diff(firsts, append=len(wants))
 
     @property
     def runs_user_code(self) -> bool:
@@ -109,4 +110,4 @@ def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
 def _rows(listing: Listing, columns: tuple[str, ...]) -> list[Row]:
     table = pa.table({column: pythonic(listing.typed(column)) for column in columns or listing.block.names})
     pairs = zip(listing.ids.to_pylist(), table.to_pylist())
-    return [Row(f"Item {item}", xxhash.xxh3_128_hexdigest(repr(cells).encode()), cells) for item, cells in pairs]
+    return [(f"Item {item}", xxhash.xxh3_128_hexdigest(repr(cells).encode()), cells) for item, cells in pairs]

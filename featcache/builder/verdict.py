@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featcache.arrow import whole
 from featcache.builder.outcome import Report, failure_text, tally
 from featcache.builder.place import Placed
 from featcache.builder.plan import Plan
@@ -55,8 +56,10 @@ def _labelled(listing: Listing, placed: dict[str, Placed]) -> Listing:
         table = table.append_column(name, pa.array(found, items.TEXT))
     for name in listing.config.describing:
         if name in textual and items.is_text(table[name].type):  # one program writes 1 where another writes 1.0
-            table = items.with_column(
-                table, name, pc.replace_substring_regex(table[name], r"^(-?[0-9]+)[.,]0+$", r"\1")
+            encoded = whole(table[name].dictionary_encode())
+            plain = pc.replace_substring_regex(encoded.dictionary, r"^(-?[0-9]+)[.,]0+$", r"\1")
+            table = (
+                table if plain == encoded.dictionary else items.with_column(table, name, plain.take(encoded.indices))
             )
         reason = "is empty. Give the item one value"
         if name in listing.inside:

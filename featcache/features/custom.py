@@ -26,6 +26,8 @@ from featcache.inputs.files import Source
 # Beside `librosa.feature`. A cache can name nothing else, so opening one can run nothing else.
 LIBROSA_EXTRAS = ("stft", "cqt", "hybrid_cqt", "pseudo_cqt", "vqt", "iirt", "yin", "pyin")
 LIBROSA_HOP = 512
+# What a result that is no float is stored as, by its kind and size. All others become int64.
+INTEGERS = {("b", 1): np.uint8, ("u", 1): np.uint8, ("i", 1): np.int8, ("i", 2): np.int16, ("i", 4): np.int32}
 
 
 def _traceback(error: BaseException) -> str:
@@ -65,8 +67,7 @@ def _checked(recipe: Recipe, function: Callable[..., Any], item: Input, *argumen
     if isinstance(result, list) and not result:  # has no type of its own; most often a text without tokens
         values = values.astype(np.int64)
     if recipe.dtype is None and values.dtype.kind != "f":
-        kept = values.dtype.name in ("uint8", "int8", "int16", "int32")
-        return values.astype(values.dtype.name if kept else np.uint8 if values.dtype == bool else np.int64, order="C")
+        return values.astype(INTEGERS.get((values.dtype.kind, values.itemsize), np.int64), order="C")
     return recipe.cast(values, item.name)
 
 
@@ -150,7 +151,7 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
         return replace(recipe, pins=pins, literal=_literal(self.args))
 
     def computer(self) -> Compute:
-        function = self.loaded()
+        function, columns, no_bytecode = self.loaded(), self.channel_names, usercode.NoBytecode()
         if isinstance(function, type):
             with usercode.importing():
                 call = _set_up(function.__name__, lambda: function(**self.args))
@@ -166,8 +167,8 @@ class Python(FileTableRecipe, tag="python", frozen=True, kw_only=True):
                     np.concatenate(list(self.series(item, "float64" if self.dtype == "float64" else "float32"))),
                 )
             else:
-                arguments = ({name: item.given[name] for name in self.channel_names or item.given},)
-            with usercode.no_bytecode():
+                arguments = ({name: item.given[name] for name in columns or item.given},)
+            with no_bytecode:
                 values = _checked(self, call, item, *arguments)
             yield values
 

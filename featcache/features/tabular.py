@@ -115,8 +115,8 @@ class Rows(TableRecipe, tag="rows", frozen=True, kw_only=True):
 
     def block(self, block: Any) -> Any:
         """A block of items as an `inputs.rows.Cast`."""
+        from featcache.arrow import is_list
         from featcache.inputs.rows import read_rows
-        from featcache.inputs.tables import is_list
 
         values = (cast := read_rows(block, self.selection())).values
         lists = any(is_list(block.table[name].type) for name in self.channel_names)

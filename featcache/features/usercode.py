@@ -21,14 +21,14 @@ _first_seen: dict[str, tuple[Any, bytes]] = {}
 _imported: dict[str, bytes] = {}  # the source of each local module that a function brought in
 
 
-@contextmanager
-def no_bytecode() -> Iterator[None]:
+class NoBytecode:
     """Python trusts a .pyc by its source's size and whole second, so it would miss a quick edit."""
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = before
+
+    def __enter__(self) -> None:
+        self._before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+
+    def __exit__(self, *_: object) -> None:
+        sys.dont_write_bytecode = self._before
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def importing() -> Iterator[None]:
     """Note the local modules that are imported inside, to tell later whether they were edited."""
     before = set(sys.modules)
     try:
-        with no_bytecode():
+        with NoBytecode():
             yield
     finally:
         new = {name: sys.modules[name] for name in sys.modules.keys() - before}

@@ -8,8 +8,9 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from featcache.arrow import is_list
 from featcache.inputs.numbers import numbers
-from featcache.inputs.tables import Block, is_list
+from featcache.inputs.tables import Block
 
 LABELS = ("label", "class", "target")
 SAMPLE_ROWS = 2000

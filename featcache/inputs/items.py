@@ -28,7 +28,7 @@ def as_text(cells: Any) -> pa.Array:
     except pa.ArrowException:
         way_out = "Ids, labels, groups and paths must be text or numbers"
         raise DataError(f"The item table has a column of type {cells.type} where text belongs. {way_out}.") from None
-    return whole(cells) if isinstance(cells, pa.ChunkedArray) else cells
+    return whole(cells)
 
 
 def join(parts: Sequence[Any], separator: str = "") -> pa.Array:
@@ -70,7 +70,8 @@ def concatenate(blocks: list[Block]) -> Block:
     # Text in one block makes the column text in all, and of the type that can hold over 2 GB.
     texts = {field.name for table in tables for field in table.schema if is_text(field.type)}
     try:
-        tables = [t.cast(pa.schema(f.with_type(TEXT) if f.name in texts else f for f in t.schema)) for t in tables]
+        schemas = (pa.schema(f.with_type(TEXT) if f.name in texts else f for f in table.schema) for table in tables)
+        tables = [table if table.schema == schema else table.cast(schema) for table, schema in zip(tables, schemas)]
         table = pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
         raise DataError(f"The tables disagree on a column's type ({error}). Save them alike.") from None
@@ -115,7 +116,7 @@ def group(block: Block, keys: Sequence[str], lists: Collection[str], keep_varyin
     offsets = np.concatenate([[0], np.cumsum(sizes)])
     columns, varying = {}, []
     for name, cells in zip(block.names, block.table.columns):
-        cells = as_text(cells) if is_text(cells.type) else cells.combine_chunks()
+        cells = as_text(cells) if is_text(cells.type) else whole(cells)
         listed = name in lists and name not in keys
         if not listed and (same := _nan_as_null(cells)).take(np.repeat(offsets[:-1], sizes)).equals(same):
             columns[name] = cells.take(offsets[:-1])
@@ -142,15 +143,16 @@ def typed(cells: Any, decimal: str = ".") -> Any:
         return pa.LargeListArray.from_arrays(cells.offsets, typed(cells.values, decimal))
     if not is_text(cells.type):
         return cells
-    cells = as_text(cells)
-    integer, mark = "-?(0|[1-9][0-9]{0,%d})", re.escape(decimal)
-    for kind, pattern in (
-        (pa.int64(), integer % 17),
-        (pa.float64(), integer % 14 + f"({mark}[0-9]+)?([eE][-+]?[0-9]{{1,2}})?"),
-    ):
-        if all(pc.all(pc.match_substring_regex(part, f"^({pattern})?$")).as_py() for part in (cells[:8], cells)):
-            text = pc.if_else(pc.equal(cells, ""), None, cells)
-            values = pc.replace_substring(text, decimal, ".").cast(kind)
-            if text.null_count < len(text) and pc.count_distinct(values) == pc.count_distinct(text):
-                return values
-    return cells
+    integer = "-?(0|[1-9][0-9]{0,%d})"
+    fraction = integer % 14 + f"({re.escape(decimal)}[0-9]+)?([eE][-+]?[0-9]{{1,2}})?"
+
+    def fits(pattern: str, texts: Any) -> bool:
+        return pc.all(pc.match_substring_regex(texts, f"^({pattern})?$")).as_py()
+
+    for kind, pattern in ((pa.int64(), integer % 17), (pa.float64(), fraction)):
+        if fits(pattern, cells[:8]) and fits(pattern, (encoded := whole(cells.dictionary_encode())).dictionary):
+            texts = pc.if_else(pc.equal(encoded.dictionary, ""), None, encoded.dictionary)
+            values = pc.replace_substring(texts, decimal, ".").cast(kind)
+            if 0 < pc.count_distinct(values).as_py() == len(texts) - texts.null_count:
+                return values.take(encoded.indices)
+    return as_text(cells)

@@ -30,7 +30,8 @@ class Lines:
         if layout.delimiter == " ":
             text, self.separator = re.sub(r" +", "\t", re.sub(r"(?m)^ +| +$", "", text)), "\t"
         self.names, self.named = layout.names, layout.named
-        self.text, self.quoted, self._count = text, False, 0
+        self.text, self.quoted = text, False
+        self.scanned = 0  # rows, once they are known to be a line each
         if '"' in text:
             self._settle_quotes()
 
@@ -51,9 +52,6 @@ class Lines:
             self.quoted = True
         self.text = text if self.quoted else self.text
 
-    def count(self) -> int:
-        return self._count or self.text.count("\n")
-
     def scan(
         self, wanted: Sequence[str], watched: Iterable[str], exact: bool
     ) -> tuple[np.ndarray, dict[str, str]] | None:
@@ -61,13 +59,15 @@ class Lines:
         found = scan(self.text.encode(), self.separator, self.layout.decimal, self.names, wanted, exact)
         if found is None:
             return None
-        (values, varies), first = found, self.text[: self.text.index("\n")].split(self.separator)
-        self._count, places = len(values), map(self.names.index, watched)
+        (values, varies, _), first = found, self.text[: self.text.index("\n")].split(self.separator)
+        self.scanned, places = len(values), map(self.names.index, watched)
         return values, {self.names[at]: first[at].strip() for at in places if not varies[at]}
 
     def parse(self, numeric: Collection[str]) -> pa.Table:
         floats = {name.casefold() for name in numeric}
-        types = {name: pa.float64() if name.casefold() in floats else pa.string() for name in self.names}
+        types = {name: pa.float64() if name.casefold() in floats else pa.large_string() for name in self.names}
+        if (table := self._scanned([name for name in self.names if name.casefold() in floats])) is not None:
+            return table
         try:
             table = self._read(types)
             if self.width == 1 or not _has_blank(table.column(0)):
@@ -80,7 +80,7 @@ class Lines:
         except pa.ArrowInvalid:
             pass
         try:  # as text, so that `numbers` can read what is spelt otherwise and name what is wrong
-            return self._read(dict.fromkeys(types, pa.string()))
+            return self._read(dict.fromkeys(types, pa.large_string()))
         except pa.ArrowInvalid as error:
             for line, cells in self._records():
                 if len(cells) != self.width:
@@ -90,11 +90,24 @@ class Lines:
                     ) from None
             raise DataError(f"{self.name} cannot be parsed ({error}). Check its quotes.") from None
 
-    def _read(self, types: dict[str, Any]) -> pa.Table:
-        data = self.text.encode()
+    def _scanned(self, floats: list[str]) -> pa.Table | None:
+        """If the lines are plain, pyarrow gets only the columns that are no floats."""
+        found = scan(self.text.encode(), self.separator, self.layout.decimal, self.names, floats, exact=True)
+        if found is None:
+            return None
+        gaps = bool(np.isnan(found.values.min()))  # as nulls, as pyarrow gives them
+        columns = dict(zip(floats, (pa.array(values, from_pandas=gaps) for values in found.values.T.copy())))
+        if texts := [name for name in self.names if name not in columns]:
+            rest = self._read(dict.fromkeys([*texts, ""], pa.large_string()), found.rest)
+            columns |= dict(zip(texts, rest.columns))
+        self.scanned = len(found.values)
+        return pa.table([columns[name] for name in self.names], self.names)
+
+    def _read(self, types: dict[str, Any], data: Any = None) -> pa.Table:
+        data = self.text.encode() if data is None else data
         return arrow_csv.read_csv(
             pa.py_buffer(data),
-            arrow_csv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(data) + 1),
             arrow_csv.ParseOptions(
                 delimiter=self.separator,
                 quote_char=self.quoted and '"',
@@ -138,7 +151,11 @@ class Lines:
         return [line for line, _ in self._records()]
 
     def where(self, row: int) -> str:
-        return f"{self.name}, line {self._lines[row]}"
+        return f"{self.name}, line {self.line + row if self.scanned else self._lines[row]}"
+
+    def forget(self) -> None:
+        """Let go of the text, unless `where` needs it."""
+        self.text = "" if self.scanned else self.text
 
     def refuse_totals(self) -> None:
         """A spreadsheet's rows of sums, at the end of a table, would pass for data."""
@@ -168,7 +185,7 @@ class Lines:
 
 
 def _has_blank(column: pa.ChunkedArray) -> bool:
-    if column.type != pa.string() or not len(column):
+    if column.type != pa.large_string() or not len(column):
         return column.null_count > 0
-    offsets = np.frombuffer(column.chunk(0).buffers()[1], np.int32, len(column.chunk(0)) + 1)
+    offsets = np.frombuffer(column.chunk(0).buffers()[1], np.int64, len(column.chunk(0)) + 1)
     return bool((offsets[1:] == offsets[:-1]).any())

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featcache.arrow import whole
+from featcache.arrow import is_list, whole
 from featcache.errors import DataError
 from featcache.inputs.numbers import Problems, fill
 from featcache.inputs.series import Selection, cell_message, column_values, stored
-from featcache.inputs.tables import Block, is_list
+from featcache.inputs.tables import Block
 
 
 class Cast(NamedTuple):

@@ -6,13 +6,13 @@ A value with over 15 digits can be one float64 step off. Where that matters, it 
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from featcache import native
 
-KERNEL = native.Kernel(("inputs.scan",), "scan_rows", "BiiiiiIiDDII")
+KERNEL = native.Kernel(("inputs.scan",), "scan_rows", "BiiiiiIiDBDIII")
 NEWLINE, SPACE, QUOTE, PLUS, MINUS, ZERO, LOWER_E = b'\n "+-0e'
 LARGEST_POWER = 60
 POWERS = np.array([float(10**exponent) for exponent in range(LARGEST_POWER + 1)])
@@ -24,19 +24,25 @@ def _slots(names: tuple[str, ...], wanted: tuple[str, ...]) -> np.ndarray:
     return np.array([places.get(name, -1) for name in names], np.int64)
 
 
+class Scanned(NamedTuple):
+    values: np.ndarray  # of the wanted columns, `[rows, columns]`
+    varies: np.ndarray  # for each other column, whether its cells differ
+    rest: np.ndarray  # the bytes of those other columns as lines, with a delimiter after each cell
+
+
 def scan(
     text: bytes, delimiter: str, decimal: str, names: Sequence[str], wanted: Sequence[str], exact: bool
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The `wanted` columns of whole lines as `[rows, columns]`, and whether each other column varies."""
+) -> Scanned | None:
+    """`text` holds whole lines."""
     width, slots = len(names), _slots(tuple(names), tuple(wanted))
     if not text.endswith(b"\n") or not 0 < len(set(wanted)) == len(wanted):
         return None
     out = np.empty((len(text) // width + 1, len(wanted)))  # a row has at least a byte per cell
-    varies, firsts = notes = np.zeros((2, width), np.int64)
-    address, marks = notes.ctypes.data, (ord(delimiter), ord(decimal), int(exact))
-    arrays = out.ctypes.data, POWERS.ctypes.data, address, address + varies.nbytes
+    rest, notes = np.empty(len(text) + len(out), np.uint8), np.zeros((3, width), np.int64)
+    marks, address = (ord(delimiter), ord(decimal), int(exact)), notes.ctypes.data
+    arrays = out.ctypes.data, rest.ctypes.data, POWERS.ctypes.data, *range(address, address + notes.nbytes, 8 * width)
     rows = native.load(KERNEL)(text, len(text), *marks, width, slots.ctypes.data, len(wanted), *arrays)
-    return (out[:rows], varies) if rows > 0 else None
+    return Scanned(out[:rows], notes[0], rest[: notes[2, 0]]) if rows > 0 else None
 
 
 def scan_rows(
@@ -49,12 +55,14 @@ def scan_rows(
     slots: Any,
     channels: int,
     out: Any,
+    rest: Any,
     powers: Any,
     varies: Any,
     firsts: Any,
+    rest_size: Any,
 ) -> int:
     """Compiled by numba. Returns the number of rows, or -1. The closing newline stops every loop."""
-    at = rows = 0
+    at = rows = kept = 0
     while at < size:
         if text[at] == delimiter or text[at] == NEWLINE or text[at] == SPACE:  # perhaps a blank row
             return -1
@@ -66,7 +74,10 @@ def scan_rows(
                 twin, differences = firsts[column] - at, 0  # how far back this column's first cell lies
                 while text[at] != delimiter and text[at] != NEWLINE and text[at] != QUOTE:
                     differences |= text[at] ^ text[at + twin]
-                    at += 1
+                    rest[kept] = text[at]
+                    at, kept = at + 1, kept + 1
+                rest[kept] = delimiter
+                kept += 1
                 differences |= text[at] ^ text[at + twin]
                 if differences and not varies[column]:  # cells that differ only by spaces are the same label
                     first = firsts[column]
@@ -111,5 +122,7 @@ def scan_rows(
             if text[at] != (delimiter if column < width - 1 else NEWLINE):
                 return -1
             at += 1
-        rows += 1
+        rest[kept] = NEWLINE
+        rows, kept = rows + 1, kept + 1
+    rest_size[0] = kept
     return rows

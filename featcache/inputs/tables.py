@@ -1,10 +1,9 @@
 """Read CSV, TSV, pipe lists, JSON Lines and Parquet as blocks of rows that know their line numbers."""
 
 import io
-import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +12,13 @@ import numpy as np
 import pyarrow as pa
 from zlib_ng import gzip_ng, zlib_ng
 
+from featcache.arrow import is_list
 from featcache.errors import DataError
 from featcache.inputs.files import Source
+from featcache.inputs.jsonlines import read_json_lines
 from featcache.inputs.layout import MISSING, Dialect, is_number, sniff
 from featcache.inputs.lines import Lines
+from featcache.process import threads
 
 EXTENSIONS = "csv,tsv,parquet,csv.gz,tsv.gz"
 BLOCK, SAMPLE = 1 << 20, 1 << 18  # characters
@@ -54,7 +56,11 @@ class Block:
 
     def take(self, rows: np.ndarray) -> "Block":
         run = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()
-        table = self.table.slice(rows[0], len(rows)) if run else self.table.take(rows)
+        if run:
+            table = self.table.slice(rows[0], len(rows))
+        else:
+            with threads() as pool:
+                table = pa.table(list(pool.map(lambda cells: cells.take(rows), self.table.columns)), self.names)
         if self.groups is not None:
             return replace(self, table=table, groups=self.groups[rows])
         return replace(self, table=table, rows=rows if self.rows is None else self.rows[rows])
@@ -67,15 +73,14 @@ def find_column(name: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def read_blocks(
-    source: Source, dialect: Dialect, numeric: Collection[str] = (), usual: Sequence[str] = (), size: int | None = None
-) -> Iterator[Block]:
-    """A table's rows in bounded blocks. The `numeric` columns of a text file are parsed as floats where they can be."""
-    blocks = (as_block(part, dialect, numeric) for part in read_parts(source, dialect, usual, size))
-    return (block for block in blocks if len(block.table))
+def first_block(source: Source, dialect: Dialect) -> Block | None:
+    """A sample of a table's first rows."""
+    blocks = (as_block(part, dialect) for part in read_parts(source, dialect, (), SAMPLE))
+    return next((block for block in blocks if len(block.table)), None)
 
 
 def as_block(part: Block | Lines, dialect: Dialect, numeric: Collection[str] = ()) -> Block:
+    """The `numeric` columns of a text file are parsed as floats where they can be."""
     block = (
         part
         if isinstance(part, Block)
@@ -140,10 +145,6 @@ def _plain(kind: Any) -> Any:
     return pa.large_string() if kind == pa.string_view() else pa.large_binary() if kind == pa.binary_view() else kind
 
 
-def is_list(kind: Any) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
 def _chunks(source: Source, file: Any, encoding: str, size: int) -> Iterator[str]:
     """Text in runs of whole rows, with plain line ends."""
     reader = io.TextIOWrapper(file, "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding)
@@ -164,7 +165,8 @@ def _chunks(source: Source, file: Any, encoding: str, size: int) -> Iterator[str
 def _text(name: str, chunks: Iterator[str], dialect: Dialect, usual: Sequence[str]) -> Iterator[Block | Lines]:
     text = next(chunks, "")
     if re.match(r'\s*\{\s*"', text):
-        yield _json_lines(name, text + "".join(chunks))
+        table, line_of = read_json_lines(name, "".join([text, *chunks]))
+        yield Block(table, lambda row: f"{name}, line {line_of(row)}")
         return
     layout = sniff(text, name, dialect)
     if not layout.named and len(usual) == len(layout.names):
@@ -179,35 +181,4 @@ def _text(name: str, chunks: Iterator[str], dialect: Dialect, usual: Sequence[st
             lines.refuse_totals()
         if not text.isspace():
             yield lines
-        text, line = following, line + (lines.count() if following else 0)
-
-
-def _json_lines(name: str, text: str) -> Block:
-    """Decoded row by row: pyarrow's own reader would turn text that looks like a date into a timestamp."""
-    rows, lines = [], []
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            try:
-                rows.append({**json.loads(line)})
-            except (ValueError, TypeError, RecursionError) as error:
-                raise DataError(f"{name}, line {number}: not a JSON object ({error}). Fix the line.") from None
-            lines.append(number)
-    columns = {
-        key: as_column([row.get(key) for row in rows]) for key in dict.fromkeys(key for row in rows for key in row)
-    }
-    return Block(pa.table(columns), lambda row: f"{name}, line {lines[row]}")
-
-
-def as_column(values: Any) -> pa.Array:
-    """Python values as a column. Numbers mixed with text become text, so that the stray cell can be named."""
-
-    def plain(value: Any, leaf: Callable[[Any], Any]) -> Any:
-        value = value.tolist() if hasattr(value, "tolist") else value
-        return (
-            [plain(each, leaf) for each in value] if isinstance(value, list) else None if value is None else leaf(value)
-        )
-
-    for convert in (lambda: values, lambda: plain(list(values), lambda x: x), lambda: plain(list(values), str)):
-        with suppress(pa.ArrowException, OverflowError):
-            return pa.array(convert(), from_pandas=True)
-    return pa.array(map(str, values))
+        text, line = following, line + (lines.scanned or text.count("\n") if following else 0)

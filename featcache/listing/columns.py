@@ -15,7 +15,7 @@ from featcache.inputs.channels import choose
 from featcache.inputs.files import Source
 from featcache.inputs.layout import Dialect
 from featcache.inputs.series import CARRIED, constants_of
-from featcache.inputs.tables import SAMPLE, Block, read_blocks
+from featcache.inputs.tables import Block, first_block
 
 SAMPLED_FILES = 7
 Tell = Callable[[str], None]
@@ -27,8 +27,8 @@ def sample_blocks(base: Path, files: Sequence[str], dialect: Dialect) -> dict[st
     stride = -(-len(files) // SAMPLED_FILES)
     for start in range(min(stride, 20)):
         for name in files[start::stride]:
-            with suppress(DataError, StopIteration), Source(str(base / name), name) as source:
-                blocks[name] = next(read_blocks(source, dialect, size=SAMPLE))
+            with suppress(DataError), Source(str(base / name), name) as source:
+                blocks |= {name: block} if (block := first_block(source, dialect)) else {}
         if blocks:
             break
     return {name: block for name, block in blocks.items() if block.named} or blocks

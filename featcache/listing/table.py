@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,13 @@ from featcache.config import listed
 from featcache.errors import DataError, UsageError
 from featcache.inputs import items
 from featcache.inputs.files import Source
+from featcache.inputs.jsonlines import as_column
 from featcache.inputs.layout import Dialect
-from featcache.inputs.tables import SAMPLE, Block, as_column, read_blocks, typed_block
+from featcache.inputs.lines import Lines
+from featcache.inputs.tables import Block, as_block, first_block, read_parts, typed_block
 from featcache.listing.model import Failures
 from featcache.listing.request import Request
+from featcache.process import threads
 
 
 def read_items(request: Request, floats: Sequence[str]) -> tuple[Block, Failures]:
@@ -37,18 +39,18 @@ def read_items(request: Request, floats: Sequence[str]) -> tuple[Block, Failures
     if not sum(len(block.table) for block in blocks):
         raise DataError(f"{name} has no rows. If its only line is data, set `items.names`.")
     block = items.concatenate(blocks)
-    table = block.table.select([name for name in block.names if not name.startswith(("Unnamed: ", "__index_level_"))])
-    if block.is_text:
-        trimmed = [pc.utf8_trim_whitespace(cells) if items.is_text(cells.type) else cells for cells in table.columns]
-        table = pa.table(trimmed, table.column_names)
-    return replace(block, table=table), Failures()
+    named = [name for name in block.names if not name.startswith(("Unnamed: ", "__index_level_"))]
+    return replace(block, table=block.table.select(named)), Failures()
 
 
 def first_rows(request: Request) -> dict[str, Block]:
     """A sample of the first table that has rows, by its name."""
-    for name, table in _tables(request):
-        for block in _blocks(request, name, table, sample=True):
-            return {name: block}
+    for name, frame in _tables(request):
+        if frame is not None:
+            return {name: typed_block(_arrow(frame), name)}
+        with Source(str(request.base / name), name) as source:
+            if block := first_block(source, Dialect.of(request.config.items)):
+                return {name: block}
     return {}
 
 
@@ -61,14 +63,20 @@ def _tables(request: Request) -> list[tuple[str, Any]]:
     return list(tables.values())
 
 
-def _blocks(
-    request: Request, name: str, frame: Any, floats: Sequence[str] = (), usual: Sequence[str] = (), sample: bool = False
-) -> list[Block]:
+def _blocks(request: Request, name: str, frame: Any, floats: Sequence[str], usual: Sequence[str]) -> list[Block]:
+    def parsed(part: Block | Lines) -> Block:
+        block = as_block(part, dialect, floats)
+        if not isinstance(part, Lines):
+            return block
+        part.forget()
+        columns = [pc.utf8_trim_whitespace(each) if items.is_text(each.type) else each for each in block.table.columns]
+        return replace(block, table=pa.table(columns, block.names))
+
     if frame is not None:
         return [typed_block(_arrow(frame), name)]
-    with Source(str(request.base / name), name) as source:
-        blocks = read_blocks(source, Dialect.of(request.config.items), floats, usual, SAMPLE if sample else None)
-        return list(islice(blocks, 1 if sample else None))
+    dialect = Dialect.of(request.config.items)
+    with Source(str(request.base / name), name) as source, threads() as pool:
+        return [block for block in pool.map(parsed, read_parts(source, dialect, usual)) if len(block.table)]
 
 
 def _files(request: Request) -> tuple[Block, Failures]:

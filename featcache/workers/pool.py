@@ -112,6 +112,7 @@ def _start_worker(parent: int, reads_tables: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers on Ctrl-C
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     keep_freed_memory()
+    gc.set_threshold(10_000)
     gc.freeze()  # joblib collects after the first task
     atexit.register(gc.freeze)  # spares the collections at exit, which take long once torch is imported
     if reads_tables:

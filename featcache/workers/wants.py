@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,12 +19,7 @@ def key_of(digest: str, segment: Segment | None) -> str:
     return digest if segment is None else xxhash.xxh3_128_hexdigest(f"{digest} {segment}".encode())
 
 
-class Row(NamedTuple):
-    """An input that is a row of the item table."""
-
-    name: str
-    digest: str
-    cells: dict[str, Any]
+Row = tuple[str, str, dict[str, Any]]  # an input from the item table: its name, its digest and its cells
 
 
 class Job(msgspec.Struct, gc=False):
@@ -39,7 +34,8 @@ class Job(msgspec.Struct, gc=False):
     def inputs(self, scratch: Path | None) -> Iterator[tuple[int, str, str, Input]]:
         """Open the input once, and give it for each want, after the want's number, fingerprint and key."""
         if self.path is None:
-            yield from ((*want[:2], self.digest, Input(self.name, given=self.cells)) for want in self.wants)
+            for number, fingerprint, _ in self.wants:
+                yield number, fingerprint, self.digest, Input(self.name, given=self.cells)
             return
         with Source(self.path, self.name) as source:
             self.digest, recording = source.digest(), Recording(source, scratch)
@@ -70,13 +66,14 @@ class Wants:
         return np.flatnonzero(np.diff(self.inputs, prepend=-1))
 
     def jobs(self) -> Iterator[Job]:
-        segments = [None if each[0] != each[0] else each for each in as_segments(self.segments)]
+        segments, cut = np.full(len(self), None), ~np.isnan(self.segments[:, 0])
+        segments[cut] = np.fromiter(as_segments(self.segments[cut]), object)
         wants, firsts = list(zip(self.numbers.tolist(), self.fingerprints, segments)), self.firsts()
         ends, own = [*firsts[1:].tolist(), len(self)], self[firsts]
         for first, end, number, origin, stamp in zip(
             firsts.tolist(), ends, own.inputs.tolist(), own.origins, own.stamps.tolist()
         ):
-            if isinstance(origin, Row):
-                yield Job(number, origin.name, wants[first:end], digest=origin.digest, cells=origin.cells)
+            if isinstance(origin, tuple):
+                yield Job(number, origin[0], wants[first:end], None, None, *origin[1:])
             else:
                 yield Job(number, origin, wants[first:end], located(self.base, origin), tuple(stamp))
