@@ -1,5 +1,8 @@
 import io
+import signal
 import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import librosa
@@ -13,7 +16,7 @@ from featcache.inputs import audio, decode, files
 from featcache.inputs.files import Source
 
 
-def encoded(samples, container, codec, rate=48000, pipe=False, **options):
+def encoded(samples, container, codec, rate=48000, pipe=False, bit_rate=None, **options):
     """A file from FFmpeg's encoders. One written to a pipe has no lengths in its header."""
 
     class Pipe:
@@ -21,6 +24,7 @@ def encoded(samples, container, codec, rate=48000, pipe=False, **options):
 
     with av.open(Pipe() if pipe else Pipe.buffer, "w", container, options) as media:
         stream = media.add_stream(codec, rate, layout="mono")
+        stream.bit_rate = bit_rate or stream.bit_rate or 0
         frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
         frame.sample_rate, frame.pts = rate, 0
         media.mux(stream.encode(frame) + stream.encode(None))
@@ -124,6 +128,92 @@ WHOLE = {
 }
 
 
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
+def test_a_long_flac_file_is_whole_or_named(subtype, monkeypatch):
+    monkeypatch.setattr(decode, "SHORT", 0)
+    content, tag = saved(sound(2, 16000, channels=2), "FLAC", 16000, subtype), b"ID3\3\0\0\0\0\0\x10" + bytes(16)
+    expected = soundfile.read(io.BytesIO(content), dtype="float32")[0]
+    for whole in (content, tag + content + b"TAG".ljust(128)):
+        np.testing.assert_array_equal(one(write("a.mp3", whole), kind="waveform", channel="all"), expected)
+    middle, understated = len(content) // 2, content[:22] + (16000).to_bytes(4) + content[26:]
+    for damaged in (content[:middle], content * 2, understated, content[:middle] + bytes(9) + content[middle + 9 :]):
+        with pytest.raises(DataError, match="file.bin"):
+            seconds_of(damaged)
+
+
+@pytest.mark.parametrize(
+    ("form", "rate", "channels", "quick"),
+    [("VORBIS", 44100, 2, True), ("VORBIS", 8000, 1, True), ("VORBIS", 16000, 6, False)]
+    + [("OPUS", 48000, 1, True), ("OPUS", 48000, 2, True), ("OPUS", 16000, 1, False), ("speech", 48000, 1, True)],
+)
+def test_ogg_equals_libsndfile_through_either_decoder(form, rate, channels, quick, monkeypatch):
+    slow, original = [], decode._libsndfile
+    monkeypatch.setattr(decode, "_libsndfile", lambda *arguments: slow.append(seconds) or original(*arguments))
+    for seconds in (0.001, 0.03, 0.4, 3.217):
+        samples = sound(seconds, rate, channels=channels)
+        if form == "speech":  # at this bit rate Opus uses its other codec, SILK
+            content = encoded(samples[:, 0].copy(), "ogg", "libopus", bit_rate=8000)
+        else:
+            content = saved(samples, "OGG", rate, form)
+        with Source(str(write("a.ogg", content))) as source:
+            decoded = np.concatenate([block for _, block in decode.decode(source)])
+        np.testing.assert_allclose(decoded, soundfile.read("a.ogg", always_2d=True)[0], atol=2e-6)
+    assert (3.217 not in slow) == quick
+
+
+def test_a_cut_aiff_is_named_whatever_its_header_holds():
+    content = WHOLE["AIFF"](sound(1, 48000))
+    at = content.index(b"SSND")
+    body = content[8:at] + b"ANNO" + (2000).to_bytes(4) + b"note " * 400 + content[at:]
+    assert seconds_of(noted := b"FORM" + len(body).to_bytes(4) + body) == 1
+    for cut in (noted[:50000], saved(sound(1, 48000), "VOC")[:50000]):
+        with pytest.raises(DataError, match="file.bin is cut short"):
+            seconds_of(cut)
+
+
+def test_a_flac_rate_of_zero_is_named():
+    content = WHOLE["FLAC"](sound(1, 48000))
+    with pytest.raises(DataError, match="at 0 Hz"):
+        seconds_of(content[:18] + bytes([0, 0, content[20] & 15]) + content[21:])
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="uses a POSIX timer")
+@pytest.mark.parametrize("form", ["MP3", "m4a"])
+def test_an_interrupt_is_not_taken_for_damage(form):
+    content = WHOLE[form](sound(20, 48000))
+    seconds_of(content)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with Source("file.bin") as source:
+            for step in range(1, 9):
+                blocks = decode.decode(source)
+                next(blocks)
+                with pytest.raises(KeyboardInterrupt):
+                    signal.setitimer(signal.ITIMER_REAL, step * 2e-5)
+                    list(blocks)
+                    time.sleep(5)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_a_cut_stream_is_named_though_another_thread_ends_its_decoding_first(monkeypatch):
+    monkeypatch.setattr("featcache.inputs.ffmpeg.BLOCK", 1000)
+    content, level = WHOLE["piped webm"](sound(9, 48000)), av.logging.get_level()
+    with (
+        Source(str(write("a.webm", content))) as whole,
+        Source(str(write("b.webm", content[: len(content) * 3 // 4]))) as cut,
+        ThreadPoolExecutor(1) as other,
+    ):
+        first, second = decode.decode(whole), decode.decode(cut)
+        other.submit(next, first).result()
+        next(second)
+        other.submit(list, first).result()
+        with pytest.raises(DataError, match="b.webm"):
+            list(second)
+    assert av.logging.get_level() == level and av.logging.get_skip_repeated()
+
+
 @pytest.mark.parametrize("form", WHOLE)
 def test_whole_files_are_read_and_cut_ones_are_named(form):
     content = WHOLE[form](sound(4, 48000))
@@ -206,8 +296,9 @@ def test_fuzzed_headers_give_samples_or_a_named_error(form):
     assert named
 
 
-def test_segments_equal_librosa_and_decode_once(monkeypatch):
-    path = write("talk.flac", sound(20, 22050), 22050)
+@pytest.mark.parametrize(("form", "decodes"), [("FLAC", 1), ("WAV", 0)])
+def test_segments_equal_librosa_and_decode_once(form, decodes, monkeypatch):
+    path = write("talk.flac", sound(20, 22050, channels=2), 22050, format=form, subtype="PCM_24")
     write(
         "t.csv",
         "path,begin,stop\n" + "".join(f"talk.flac,{n / 2},{n / 2 + 1.5}\n" for n in range(30)) + "talk.flac,19,\n",
@@ -222,9 +313,22 @@ def test_segments_equal_librosa_and_decode_once(monkeypatch):
     }
     build({"items": {"table": "t.csv"}, "fields": fields})
     dataset = FeatureDataset("cache")
-    assert len(calls) == 1 and dataset[3]["id"] == "talk.flac@1.5-3" and len(dataset[30]["x"]) == 16000
+    assert len(calls) == decodes and dataset[3]["id"] == "talk.flac@1.5-3" and len(dataset[30]["x"]) == 16000
     np.testing.assert_allclose(dataset[4]["x"], librosa.load(path, sr=16000, offset=2, duration=1.5)[0], atol=1e-6)
     np.testing.assert_allclose(dataset[4]["y"], librosa.load(path, sr=16000, offset=2, duration=0.5)[0], atol=1e-6)
+
+
+def test_chunks_decode_once_even_if_the_recording_is_damaged(monkeypatch):
+    content = WHOLE["FLAC"](sound(4, 48000))
+    write("in/good.flac", content)
+    write("in/cut.flac", content[:-9000])
+    calls, original = [], decode._miniaudio
+    monkeypatch.setattr(
+        decode, "_miniaudio", lambda source, *more: calls.append(source.name) or original(source, *more)
+    )
+    report = build("in", set=["items.chunk=0.5"], skip_bad=True)
+    assert calls == ["cut.flac", "good.flac"] and report.items == 8
+    assert all(each.id.startswith("cut.flac@") and "cut short" in each.reason for each in report.failed)
 
 
 def test_bad_segments_are_named():

@@ -146,10 +146,16 @@ def refuse_joined(source: Source, start: int) -> None:
             raise source.error("holds several files joined end to end", "Split it, or encode it again as one")
 
 
-def flac_samples(source: Source, start: int) -> int:
-    """How many samples, over all channels, a FLAC file declares; 0 where it does not know."""
+class Flac(NamedTuple):
+    rate: int
+    channels: int
+    bits: int
+    frames: int  # 0 where the encoder did not know
+
+
+def flac(source: Source, start: int) -> Flac:
     packed = int.from_bytes(source.read(start + 18, 8))
-    return (packed & (2**36 - 1)) * ((packed >> 41 & 7) + 1)
+    return Flac(packed >> 44, (packed >> 41 & 7) + 1, (packed >> 36 & 31) + 1, packed & (2**36 - 1))
 
 
 class Link(NamedTuple):

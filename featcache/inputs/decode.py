@@ -58,13 +58,11 @@ def _choose(source: Source, blank: bool) -> Blocks:
         return _wave(source, start, blank)
     if head == b"OggS":
         return _ogg(source, start, blank)
-    flac_samples = containers.flac_samples(source, start) if head == b"fLaC" else None
-    if flac_samples and flac_samples <= SHORT and source.data and not blank:
-        return _miniaudio(source, source.data[start:], flac_samples)
-    if not blank:
-        containers.refuse_joined(source, start)
-    is_mpeg = flac_samples is None and (start or head[:1] in (b"\xff", b"\0"))  # or MP4
-    if flac_samples == 0 or (is_mpeg and not containers.mp3_is_indexed(source, start)):
+    if head == b"fLaC" and (flac := containers.flac(source, start)).frames:
+        return _flac(source, start, flac, blank)
+    containers.refuse_joined(source, start)
+    is_mpeg = start or head[:1] in (b"\xff", b"\0")  # or MP4
+    if head == b"fLaC" or (is_mpeg and not containers.mp3_is_indexed(source, start)):
         return _ffmpeg(source)
     return _libsndfile(source, None, blank)
 
@@ -137,16 +135,34 @@ def _short_ogg(source: Source, part: bytes | None, link: containers.Link) -> lis
     return []
 
 
-def _miniaudio(source: Source, data: bytes, samples: int) -> Blocks:
+def _flac(source: Source, start: int, flac: containers.Flac, blank: bool) -> Blocks:
+    """Unlike libsndfile, these decoders go on past the declared length, so a wrong one or a second file shows."""
+    _check_layout(source, flac.rate, flac.channels)
+    if blank and flac.frames < source.size * MOST_FRAMES_A_BYTE:
+        yield from _blank(flac.rate, flac.frames, flac.channels)
+        return
+    short, done = source.data and flac.frames * flac.channels <= SHORT, 0
+    for rate, block in _miniaudio(source, start, flac, bool(short)) if short or flac.bits == 16 else _ffmpeg(source):
+        done += len(block)
+        yield rate, block
+    if done != flac.frames:
+        raise cut_short(source, f"it declares {flac.frames:,} samples and {done:,} can be decoded")
+
+
+def _miniaudio(source: Source, start: int, flac: containers.Flac, short: bool) -> Blocks:
+    """It gives floats only in one piece, and streams only 16 bits."""
     import miniaudio
 
     try:
-        sound = miniaudio.flac_read_f32(data)
-    except (miniaudio.DecodeError, ZeroDivisionError):  # it divides by the declared rate
+        with source.reading():
+            if short:
+                parts = iter([miniaudio.flac_read_f32(source.read(start, source.size)).samples])
+            else:
+                parts = miniaudio.flac_stream_file(source.path, BLOCK // flac.channels)
+            for part in parts:
+                yield flac.rate, np.asarray(part).reshape(-1, flac.channels)
+    except (miniaudio.DecodeError, ValueError):
         raise cut_short(source, "its FLAC frames cannot be decoded") from None
-    if len(sound.samples) != samples:
-        raise cut_short(source, f"it declares {samples:,} samples and {len(sound.samples):,} can be decoded")
-    yield sound.sample_rate, np.frombuffer(sound.samples, np.float32).reshape(-1, sound.nchannels)
 
 
 def _libsndfile(source: Source, part: bytes | None = None, blank: bool = False) -> Blocks:
