@@ -1,6 +1,7 @@
 """The import layers, the examples, and the code in the docs."""
 
 import ast
+import graphlib
 import json
 import re
 import shlex
@@ -29,14 +30,35 @@ LAYERS = [
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def imports():
+    """What each module imports of featcache, in functions too."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in (ROOT / "featcache").rglob("*.py")
+    }
+    graph = {module: set() for module in paths if module != "featcache.__init__"}
+    for module in graph:
+        for node in ast.walk(ast.parse(paths[module].read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "featcache":
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                graph[module] |= {name if name in paths else node.module for name in names}
+    return graph
+
+
 def test_a_module_imports_only_from_the_layers_below():
     height = {part: at for at, layer in enumerate(LAYERS) for part in layer}
-    for path in (ROOT / "featcache").rglob("*.py"):
-        own = path.relative_to(ROOT / "featcache").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())) if own != "__init__" else ():
-            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "featcache":
-                other = f"{node.module}.{node.names[0].name}".split(".")[1]
-                assert other == own or height[other] < height[own], f"{path} imports {node.module}"
+    for module, others in imports().items():
+        for own, other in ((module.split(".")[1], each.split(".")[1]) for each in others):
+            assert other == own or height[other] < height[own], f"{module} imports {other}"
+
+
+def test_no_import_doubles_back():
+    graph = imports()
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(graph)  # a cycle raises
+    steps = re.findall(r"`builder/(\w+).py`", (ROOT / "docs" / "architecture.md").read_text().split("## One audio")[1])
+    steps = [f"featcache.builder.{step}" for step in dict.fromkeys(steps) if step != "build"]
+    assert len(steps) > 6
+    for at, step in enumerate(steps):
+        assert graph[step].isdisjoint(steps[at:]), f"{step} imports a later step"
 
 
 @pytest.mark.parametrize(
@@ -50,7 +72,7 @@ def test_a_module_imports_only_from_the_layers_below():
             "import featcache.cli as c; c.app(['inspect', cache], standalone_mode=False)",
             "torch numba joblib matplotlib pandas",
         ),
-        ("f.Extractor; import featcache.workers.work, featcache.builder.pool", "torch numba librosa pyarrow"),
+        ("f.Extractor; import featcache.workers.work, featcache.workers.pool", "torch numba librosa pyarrow"),
     ],
     ids=["reader", "inspect", "worker"],
 )

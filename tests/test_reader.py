@@ -354,6 +354,71 @@ def test_an_abandoned_iterator_leaves_no_thread(speech):
     assert threading.active_count() == before
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, n: x * 2,
+        lambda x, n: x[: 5 + n % 3],
+        lambda x, n: x.repeat(1 + n % 2, 1),
+        lambda x, n: x.long() if n % 2 else x,
+        lambda x, n: x.flip(0).numpy()[::-1],
+        lambda x, n: x.bfloat16(),
+        lambda x, n: x.cfloat().conj(),
+        lambda x, n: x[:, 0].clone().requires_grad_(),
+    ],
+    ids=["same", "shorter", "longer", "mixed dtypes", "numpy", "bfloat16", "conjugate", "gradient"],
+)
+@pytest.mark.parametrize("pad_to", [None, 500])
+def test_any_transform_is_padded_as_pad_sequence_pads_it(speech, change, pad_to):
+    seen = []
+
+    def transform(item):
+        seen.append((item["mel"], item["mel"].clone()))
+        return {**item, "mel": change(item["mel"], item["take"])}
+
+    dataset = FeatureDataset(speech, fields="mel", transform=transform)
+    stock = DataLoader(dataset, 7, collate_fn=Collate(pad_to=pad_to))
+    for at, batches in enumerate(zip(Loader(dataset, 7, shuffle=False, pad_to=pad_to), stock, strict=True)):
+        items = [dataset[n]["mel"] for n in range(7 * at, min(7 * at + 7, len(dataset)))]
+        items = [torch.from_numpy(each.copy()) if isinstance(each, np.ndarray) else each for each in items]
+        items = [each.float() for each in items] if len({each.dtype for each in items}) > 1 else items
+        expected = torch.nn.utils.rnn.pad_sequence(items, batch_first=True)
+        for batch in batches:
+            assert batch["mel"].shape[1] == (pad_to or expected.shape[1]) and batch["mel"].dtype == expected.dtype
+            assert (
+                batch["mel"][:, : expected.shape[1]].equal(expected)
+                and batch["mel"].requires_grad == expected.requires_grad
+            )
+            assert (
+                batch["mel_length"].tolist() == list(map(len, items)) and not batch["mel"][:, expected.shape[1] :].any()
+            )
+    assert all(held.equal(copy) for held, copy in seen)
+
+
+def test_a_transform_that_runs_out_of_noise_does_not_cut_the_epoch_short(speech):
+    for make in (lambda d: Loader(d, 4), lambda d: DataLoader(d, 4, collate_fn=Collate()), StreamDataset):
+        noise = iter(range(6))
+        dataset = FeatureDataset(speech, transform=lambda item, noise=noise: {**item, "noise": next(noise)})
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            list(make(dataset))
+
+
+@pytest.mark.parametrize("size", [8, 500])
+def test_windows_over_many_shards_equal_slices_and_a_cut_shard_is_named(size, monkeypatch):
+    monkeypatch.setattr("featcache.builder.plan.SMALLEST_TASK", 1)
+    series = np.random.default_rng(0).normal(size=(9, 200, 3)).astype(np.float32)
+    for number, values in enumerate(series):
+        write(f"in/{number}.csv", "x,y,z\n" + "".join(f"{x!r},{y!r},{z!r}\n" for x, y, z in values.tolist()))
+    build("in")
+    windows = WindowDataset(FeatureDataset("cache"), 10, horizon=2)
+    for batch in Loader(windows, size):
+        slices = np.stack([series[int(name[0]), at : at + 12] for name, at in zip(batch["id"], batch["start"])])
+        np.testing.assert_array_equal(torch.cat([batch["features"], batch["features_future"]], 1), slices)
+    os.truncate(max(os.scandir("cache/shards"), key=lambda entry: entry.name).path, 200)
+    with pytest.raises(CacheError, match="Shard"):
+        list(Loader(windows, size))
+
+
 def test_5000_shards_under_256_open_files(monkeypatch):
     monkeypatch.setattr("featcache.builder.rows.BLOCK_VALUES", 1)
     monkeypatch.setattr("featcache.builder.writer.flush", lambda path: None)

@@ -1,6 +1,7 @@
 import gzip
 import json
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import CASES, EXPECTED, ROOT, build, cli, contents, one, sound, write
+from helpers import CASES, EXPECTED, ROOT, build, cli, contents, one, process, sound, write
 
 from featcache import BuildError, Extractor, FeatcacheError, FeatureDataset, Loader, UsageError
+from featcache.inputs import jsonlines
 from featcache.inputs.layout import Layout
 from featcache.inputs.lines import Lines
 
@@ -474,3 +476,103 @@ def test_awkward_item_tables():
             {"table": str(write("m.csv", "a|It is a sentence.\nb|So is this.\n"))},
             {"n": {"kind": "python", "function": count, "input": "row"}},
         )
+
+
+ROWS = {"x": {"kind": "rows", "columns": ["a"]}}
+
+
+def parquet(columns, fields=ROWS, **items):
+    pq.write_table(pa.table(columns), "t.parquet")
+    return table({"table": "t.parquet", **items}, fields)
+
+
+def test_drop_counts_the_items_that_it_empties_and_keeps_those_that_were_empty():
+    pq.write_table(pa.table({"a": [[1, 2], [], [None], [3, None]]}), "t.parquet")
+    report = build({"items": {"table": "t.parquet"}, "fields": {"x": {**ROWS["x"], "missing": "drop"}}})
+    assert contents("cache") == [{"id": "0", "x": [1, 2]}, {"id": "1", "x": []}, {"id": "3", "x": [3]}]
+    assert report.warnings == ["`missing: drop` left no row of 1 item, now left out: 2."]
+
+
+def test_arrows_other_types_read_as_the_plain_ones():
+    a, names = [1.0, 2.0, 3.0, 4.0], ["p", "q", "p", "q"]
+    grouped = parquet({"a": a, "g": pa.array(names, pa.string_view()), "age": [30, np.nan] * 2}, group_by="g")
+    assert [(item["id"], item["x"]) for item in grouped] == [("p", [[1], [3]]), ("q", [[2], [4]])]
+    assert grouped[0]["age"] == 30 and np.isnan(grouped[1]["age"])
+    tensor = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8, dtype="f4").reshape(4, 2))
+    tags = pa.array([[name] for name in names], pa.list_(pa.dictionary(pa.int8(), pa.string())))
+    ids = pa.array([bytes([200 + n]) * 16 for n in range(4)], pa.uuid())
+    last = parquet({"id": ids, "a": tensor, "tags": tags}, {"x": "rows"})[3]
+    assert last == {"id": "cbcbcbcb-cbcb-cbcb-cbcb-cbcbcbcbcbcb", "x": [6, 7], "tags": ["q"]}
+
+
+def test_tables_that_cannot_be_used_are_named():
+    with pytest.raises(BuildError, match="row 1, .* type binary where a number belongs"):
+        parquet({"a": [b"\xff"]})
+    with pytest.raises(FeatcacheError, match="type binary where text belongs"):
+        parquet({"a": [1], "id": [b"\xff"]})
+    with pytest.raises(FeatcacheError, match='t.parquet: two columns are named "b"'):
+        parquet(pa.table([[1], [2], [3]], ["a", "b", "b"]))
+    with pytest.raises(BuildError, match='line 22, column "a": found "0xFF"'):
+        series("a,b\n" + "1,2\n" * 20 + "0xFF,2\n", dtype="int64")
+    pq.write_table(pa.table({"a": [1, 2], "label": [0, np.nan]}), "t.parquet")
+    with pytest.raises(BuildError, match='row 2: column "label" is empty'):
+        table({"table": "t.parquet"}, ROWS, labels="label")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_parquet_page_that_fails_its_checksum_is_named(streamed, monkeypatch):
+    monkeypatch.setattr("featcache.inputs.files.IN_MEMORY", 0 if streamed else 1 << 20)
+    values = np.arange(1000.0)
+    pq.write_table(pa.table({"a": values}), "a.pq", write_page_checksum=True, use_dictionary=False, compression="none")
+    content = Path("a.pq").read_bytes()
+    np.testing.assert_array_equal(series(content, "a.parquet", columns="a"), values)
+    with pytest.raises(BuildError, match="a.parquet .*checksum"):
+        series(content.replace(values[500:502].tobytes(), bytes(16)), "a.parquet", columns="a")
+
+
+def test_nanoseconds_need_no_pandas():
+    Path("in").mkdir()
+    pq.write_table(pa.table({"a": [1.5, 2], "at": pa.array([123456789] * 2, pa.timestamp("ns"))}), "in/t.parquet")
+    write("config.yaml", json.dumps({"items": {"table": "in/t.parquet"}, "fields": ROWS}))
+    assert (
+        process("build", "in", "-o", "series").returncode == process("build", "config.yaml", "-o", "c").returncode == 0
+    )
+    shown = process("inspect", "c", "--item", "0", "--export", "c.csv").stdout
+    assert "00:00:00.123456789" in shown and "00:00:00.123456789" in Path("c.csv").read_text()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_json_lines_equal_pythons_reading(seed, monkeypatch):
+    random, quick = np.random.default_rng(seed), 0
+    kinds = [[1, -7, 2**62], [0.1, 1e-30, 3], ["a", "é\n", ""], ["2024-01-02", "2024-01-02 03:04:05"], [True, False]]
+    kinds += [[[1, 2], [], [0.5]], [["2024-01-02"]], [{"k": 1}, {"j": "x"}], [2**64 + 1, 1], [2**60 + 1, 0.5], [1, "a"]]
+    kinds += [[float("nan"), 1.5], [None]]
+    for _ in range(150):
+        columns = {key: [*kinds[random.integers(len(kinds))], None] for key in "abc"[: random.integers(1, 4)]}
+        rows = [{k: v[random.integers(len(v))] for k, v in columns.items() if random.random() < 0.9} for _ in range(4)]
+        text = "".join(json.dumps(row) + "\n" * random.choice([1, 1, 1, 2]) for row in rows)
+        found, line_of = jsonlines.read_json_lines("t", text)
+        quick += jsonlines._through_arrow(text) is not None
+        with monkeypatch.context() as patch:
+            patch.setattr(jsonlines, "_through_arrow", lambda text: None)
+            assert found.equals(jsonlines.read_json_lines("t", text)[0]), text
+        assert text.split("\n")[line_of(3) - 1] == json.dumps(rows[3])
+    assert quick > 40
+    with pytest.raises(FeatcacheError, match="t, line 2: not a JSON object"):
+        jsonlines.read_json_lines("t", '{"a": 1}\n{"a": 2}{"a": 3}\n')
+
+
+@pytest.mark.parametrize("block", [64, 1 << 20])
+def test_a_scanned_item_table_equals_pandas(block, monkeypatch):
+    monkeypatch.setattr("featcache.inputs.tables.BLOCK", block)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"name": [f"n{n:03}" for n in range(200)], "a": random.normal(0, 9, 200).round(6)})
+    frame["note"], frame["b"] = random.choice(["", "é x", "007"], 200), random.integers(-(10**14), 10**14, 200)
+    frame.loc[150, "a"] = np.nan
+    frame.to_csv("t.csv", index=False)
+    field = {"kind": "rows", "columns": ["a", "b"], "dtype": "float64"}
+    with pytest.raises(BuildError, match='1 of 200 items failed:\n  t.csv, line 152, column "a"'):
+        table({"table": "t.csv"}, {"x": field})
+    items = table({"table": "t.csv"}, {"x": field | {"missing": "keep"}})
+    np.testing.assert_array_equal([item["x"][0] for item in items], frame[["a", "b"]].to_numpy())
+    assert [(item["name"], item["note"]) for item in items] == list(zip(frame.name, frame.note))

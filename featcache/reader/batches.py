@@ -31,7 +31,7 @@ def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -
             return map(values.__getitem__, slices)
         return map(torch.from_numpy, values.reshape(len(sizes), -1) if even else map(values.__getitem__, slices))
 
-    starts, even = np.cumsum(sizes) - sizes, (sizes == sizes[0]).all()
+    starts, even = sizes.cumsum() - sizes, len(set(sizes.tolist())) == 1
     slices = list(map(slice, starts.tolist(), (starts + sizes).tolist()))
     owns = [view._values(pick) for view, _, pick in parts]
     columns = {key: merged([own[key] for own in owns]) for key in owns[0] if all(key in own for own in owns)}
@@ -43,9 +43,9 @@ def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -
             if widths.max() > pad_to[key]:
                 raise too_long(columns["id"][lengths.argmax()], key, widths.max(), pad_to[key])
             widths[:] = pad_to[key]
-        ends = np.cumsum(room := np.repeat(widths, sizes))
+        ends = (room := widths.repeat(sizes)).cumsum()
         out = read(parts, key, int(ends[-1]), ends - room)
-        if len(short := np.flatnonzero(lengths < room)):
+        if len(short := (lengths < room).nonzero()[0]):
             pads = merged([view._pads(field, pick.rows) for view, _, pick in parts])[short].tolist()
             for start, stop, pad in zip((ends - room + lengths)[short].tolist(), ends[short].tolist(), pads):
                 out[start:stop] = pad
@@ -57,7 +57,7 @@ def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -
 
 def _shaped(out: np.ndarray, sizes: np.ndarray, widths: np.ndarray) -> Any:
     """Each batch's part of `out`, as `[items, width, ...]`."""
-    if (sizes == sizes[0]).all() and (widths == widths[0]).all():
+    if len(set(sizes.tolist())) == len(set(widths.tolist())) == 1:
         return out.reshape(len(sizes), sizes[0], widths[0], *out.shape[1:])
     places = zip(np.cumsum(widths * sizes).tolist(), sizes.tolist(), widths.tolist())
     return (out[end - n * w : end].reshape(n, w, *out.shape[1:]) for end, n, w in places)

@@ -2,6 +2,8 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ from featcache.errors import UsageError
 from featcache.reader import buffers
 from featcache.reader.batches import read_batches, too_long
 from featcache.reader.tree import Tree
-from featcache.reader.view import Part, Unread
+from featcache.reader.view import Part, Unread, with_pads
 from featcache.store.scaler import per_field
+
+ARRAYS, NUMBERS = (torch.Tensor, np.ndarray), (int, float, np.number, np.bool_)
 
 
 class Collate:
@@ -40,93 +44,97 @@ class Collate:
         if isinstance(items, Unread) and items.pick and self.pad_value is None:
             parts, sizes = [Part(items.view, slice(None), items.pick)], np.array([len(items.pick.rows)])
             return next(read_batches(parts, sizes, per_field(self.pad_to, list(items.pick.spans)))[0])
-        return self.as_they_come(items, len(items), {})
+        return self._batch(list(map(_checked, items)), {})
 
     def as_they_come(self, items: Iterable[Any], size: int, likely: Mapping[str, int]) -> dict[str, Any]:
-        """A field whose `likely` width is given is copied as each item is made, while it is in the CPU's cache."""
-        columns: dict[str, Any] = {}
-        pads: list[dict[str, float]] = []
-        for item in items:
-            if not isinstance(item, dict) and not isinstance(item, Mapping):
-                raise UsageError(f"Items must be dicts; found {type(item).__name__}. Have `transform` return a dict.")
-            if not pads:
-                columns = {k: _Field(size, likely.get(k)) if _is_field(v) else [] for k, v in item.items()}
-            pads.append(getattr(item, "pads", self._defaults))
-            for key, column in columns.items():
-                if key in item:
-                    column.append(item[key])
-        columns = {key: column for key, column in columns.items() if len(column) == size}
-        fields = [key for key, column in columns.items() if isinstance(column, _Field)]
+        """Copy each item into arrays of the `likely` widths as soon as it is made, while it is in the CPU's cache.
+
+        Its tensors are then freed for the next item's. Where the guess was wrong, the batch is copied once more.
+        """
+        guesses: dict[str, np.ndarray] = {}
+        kept = []
+        for at, item in enumerate(map(_checked, items)):
+            kept.append(own := with_pads(item, getattr(item, "pads", self._defaults)))
+            for key, width in likely.items():
+                if isinstance(value := _as_array(own.get(key)), np.ndarray) and value.ndim and len(value) <= width:
+                    if not at:
+                        guesses[key] = buffers.empty((size, width, *value.shape[1:]), value.dtype)
+                    if (out := guesses.get(key)) is not None and (value.dtype, value.shape[1:]) == _layout(out):
+                        own[key] = out[at, : len(value)]
+                        own[key][...] = value
+                        continue
+                guesses.pop(key, None)
+        return self._batch(kept, guesses)
+
+    def _batch(self, items: Sequence[Any], filled: dict[str, np.ndarray]) -> dict[str, Any]:
+        """`filled` has arrays that hold some fields already, though not yet their padding."""
+        columns = {}
+        for key in items[0]:
+            with suppress(KeyError):  # only what all items have
+                columns[key] = list(map(itemgetter(key), items))
+        fields = [key for key, values in columns.items() if isinstance(values[0], ARRAYS) and values[0].ndim]
         widths, overrides = per_field(self.pad_to, fields), per_field(self.pad_value, fields)
         batch: dict[str, Any] = {}
-        for key, column in columns.items():
+        for key, values in columns.items():
             if key not in fields:
-                batch.setdefault(key, _column(column))
+                batch.setdefault(key, _column(values))
                 continue
-            lengths = np.array(column.lengths)
-            if lengths.max() > (width := widths.get(key, lengths.max())):
-                raise too_long(columns.get("id", [None] * size)[lengths.argmax()], key, lengths.max(), width)
-            own = [overrides[key]] * size if key in overrides else [each.get(key, 0) for each in pads]
-            batch[key], batch[f"{key}_length"] = column.padded(key, int(width), own), torch.from_numpy(lengths)
+            shapes = [value.shape for value in values]
+            lengths = [shape[0] for shape in shapes]
+            if len({shape[1:] for shape in set(shapes)}) > 1:
+                raise UsageError(f'"{key}" differs in shape beyond its first axis. Keep time first in `transform`.')
+            if max(lengths) > (width := widths.get(key, max(lengths))):
+                raise too_long(items[int(np.argmax(lengths))].get("id"), key, max(lengths), width)
+            out = filled[key] if key in filled and filled[key].shape[1] == width else _stacked(values, lengths, width)
+            for at, length in enumerate(lengths):
+                if length < width:
+                    out[at, length:] = overrides.get(key, getattr(items[at], "pads", self._defaults).get(key, 0))
+            batch[key], batch[f"{key}_length"] = _as_tensor(out), torch.from_numpy(np.array(lengths))
         return batch
 
 
-class _Field:
-    """One field of a batch. Its items wait in `_waiting`, unless they fit a batch of the likely width."""
-
-    def __init__(self, size: int, likely: int | None) -> None:
-        self.lengths: list[int] = []
-        self._size, self._likely = size, likely
-        self._waiting: dict[int, Any] = {}
-        self._out: Any = None
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def append(self, value: Any) -> None:
-        at, value, out = len(self.lengths), _as_array(value), self._out
-        self.lengths.append(length := len(value))
-        if not at and self._likely and isinstance(value, np.ndarray):
-            out = self._out = buffers.empty((self._size, self._likely, *value.shape[1:]), value.dtype)
-        if out is not None and length <= out.shape[1] and (value.dtype, value.shape[1:]) == (out.dtype, out.shape[2:]):
-            out[at, :length] = value
-        else:
-            self._waiting[at] = value
-
-    def padded(self, key: str, width: int, pads: list[float]) -> torch.Tensor:
-        out = self._out
-        if self._waiting or out.shape[1] != width:
-            values = [self._waiting[at] if at in self._waiting else out[at, :n] for at, n in enumerate(self.lengths)]
-            if len({value.shape[1:] for value in values}) > 1:
-                raise UsageError(f'"{key}" differs in shape beyond its first axis. Keep time first in `transform`.')
-            shape, dtypes = (self._size, width, *values[0].shape[1:]), {value.dtype for value in values}
-            if len(dtypes) == 1 and isinstance(values[0], np.ndarray):
-                out = buffers.empty(shape, values[0].dtype)
-            else:
-                values = [torch.from_numpy(v.copy()) if isinstance(v, np.ndarray) else v for v in values]
-                out = values[0].new_empty(shape, dtype=functools.reduce(torch.promote_types, {v.dtype for v in values}))
-            for at, value in enumerate(values):
-                out[at, : len(value)] = value
-        for at, length in enumerate(self.lengths):
-            if length < width:
-                out[at, length:] = pads[at]
-        return torch.from_numpy(out) if isinstance(out, np.ndarray) else out
+def _checked(item: Any) -> Any:
+    if not isinstance(item, (dict, Mapping)):
+        raise UsageError(f"Items must be dicts; found {type(item).__name__}. Have `transform` return a dict.")
+    return item
 
 
-def _is_field(value: Any) -> bool:
-    return isinstance(value, torch.Tensor | np.ndarray) and value.ndim > 0
+def _layout(batch: np.ndarray) -> tuple[Any, ...]:
+    return batch.dtype, batch.shape[2:]
+
+
+def _stacked(values: list[Any], lengths: list[int], width: int) -> Any:
+    """`[items, width, ...]`, in a dtype that holds them all. Beyond its length, an item's rows hold anything."""
+    arrays = list(map(_as_array, values))
+    shape, dtypes = (len(arrays), width, *arrays[0].shape[1:]), {array.dtype for array in arrays}
+    out: Any
+    if len(dtypes) == 1 and isinstance(arrays[0], np.ndarray):
+        out = buffers.empty(shape, arrays[0].dtype)
+        if min(lengths) == width:
+            np.concatenate(arrays, out=out.reshape(len(arrays) * width, *shape[2:]))
+            return out
+    else:
+        arrays = [_as_tensor(array.copy() if isinstance(array, np.ndarray) else array) for array in arrays]
+        out = arrays[0].new_empty(shape, dtype=functools.reduce(torch.promote_types, {each.dtype for each in arrays}))
+    for at, (array, length) in enumerate(zip(arrays, lengths)):
+        out[at, :length] = array
+    return out
 
 
 def _as_array(value: Any) -> Any:
     """numpy's indexing is several times quicker. A tensor that it cannot hold, with a gradient, say, stays one."""
     try:
-        return value.numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
+        return value.numpy() if isinstance(value, torch.Tensor) else value
     except (TypeError, RuntimeError):
         return value
+
+
+def _as_tensor(value: Any) -> torch.Tensor:
+    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
 
 
 def _column(values: list[Any]) -> Any:
     if isinstance(values[0], torch.Tensor):
         return torch.stack(values)
-    numeric = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
+    numeric = all(issubclass(kind, NUMBERS) for kind in set(map(type, values)))
     return torch.from_numpy(np.array(values)) if numeric else values

@@ -67,10 +67,7 @@ class FeatureDataset(View):
         self._rows = self._select(where)  # None for all, which then costs no memory
         self._columns = Columns(opened, [columns] if isinstance(columns, str) else columns, classes)
         self._scaling = Scaling(opened, self._rows, per_field(scale, self.fields), scale_by)
-        padded = any(
-            f"_{name}_pad" in opened.names or opened.description.fields[name].pad_value for name in self.fields
-        )
-        self._whole = not (self._crop or self._in_time or scale is not None or padded)
+        self._whole = not (self._crop or self._in_time or any(map(self._has_pads, self.fields)))
 
     def _select(self, where: Any) -> np.ndarray | None:
         if self.split is None and where is None:
@@ -123,7 +120,11 @@ class FeatureDataset(View):
         row = self._checked(index) if self._rows is None else self._rows.item(self._checked(index))
         item: dict[str, Any] = {"id": None}
         for name in self.fields:  # for one whole item, array arithmetic would cost more than the read
-            item[name] = torch.from_numpy(self._cache.read_one(name, row))
+            values = self._cache.read_one(name, row)
+            if self._scaling.scales(name):
+                spans = Spans(*np.array([[row], [0], [len(values)]]))
+                self._scaling.apply(name, spans, values, spans.starts, alone=True)
+            item[name] = torch.from_numpy(values)
         return self._transformed(item | self._columns.one(row))
 
     def _identity(self) -> Iterator[Any]:

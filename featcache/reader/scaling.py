@@ -82,10 +82,12 @@ class Scaling:
             scalers[code] = Scaler(cache.moments(field, own), kind) if own.lengths.any() else self.scaler(field, kind)
         return encoded.dictionary.to_pylist(), codes, scalers
 
+    def scales(self, field: str) -> bool:
+        return field in self._scale
+
     def apply(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray, alone: bool) -> None:
         """Scale the spans that lie at `targets` in `out`, in place. With `alone`, nothing else in it matters."""
-        if (kind := self._scale.get(field)) is None:
-            return
+        kind = self._scale[field]
         by = None if isinstance(kind, Scaler) else self._by or ("id" if kind == "item" and self.whole_items else None)
         if by is None and kind != "item" and alone:
             self.scaler(field, None).apply(out)

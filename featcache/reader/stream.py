@@ -15,7 +15,7 @@ from featcache.reader.sampler import process_group, stated_ranks
 from featcache.reader.view import Draw, View, item_bytes
 
 MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
-CHUNK_BYTES, CHUNK_ITEMS = 1 << 21, 256
+CHUNK_BYTES, CHUNK_ITEMS = 1 << 21, 1024
 
 
 class StreamDataset(IterableDataset[dict[str, Any]]):

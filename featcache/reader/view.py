@@ -140,16 +140,20 @@ class View(Dataset[dict[str, Any]]):
         columns = {key: each if isinstance(each, list) else each.tolist() for key, each in self._values(pick).items()}
         values, pads = {"id": columns["id"]}, {}
         for key, (field, spans) in pick.spans.items():
-            ends = np.cumsum(spans.lengths)
+            ends = spans.lengths.cumsum()
             out = read([Part(self, slice(None), pick)], key, int(ends[-1]), starts := ends - spans.lengths)
             values[key] = map(torch.from_numpy, map(out.__getitem__, map(slice, starts.tolist(), ends.tolist())))
-            if (own := self._pads(field, pick.rows)).any():
-                pads[key] = own.tolist()
+            if self._has_pads(field):
+                pads[key] = self._pads(field, pick.rows).tolist()
         items = records(values | columns)
         return map(with_pads, items, records(pads)) if pads else items
 
     def _values(self, pick: Pick) -> dict[str, Any]:
         return {**self._columns.take(pick.rows), **pick.extras}
+
+    def _has_pads(self, field: str) -> bool:
+        """Whether it is padded with something other than 0."""
+        return f"_{field}_pad" in self._cache.names or bool(self._about(field).pad_value)
 
     def _pads(self, field: str, rows: np.ndarray) -> np.ndarray:
         if f"_{field}_pad" in self._cache.names:
@@ -159,7 +163,10 @@ class View(Dataset[dict[str, Any]]):
     def _transformed(self, item: dict[str, Any]) -> Any:
         if self.transform is None:
             return item
-        result = self.transform(item)
+        try:
+            result = self.transform(item)
+        except StopIteration as error:  # would pass for the end of the epoch
+            raise RuntimeError("`transform` raised StopIteration.") from error
         if result is None:
             raise UsageError("`transform` returned None. It gets an item, a dict, and must return one.")
         return with_pads(result, item.pads) if isinstance(item, Item) and isinstance(result, dict) else result
@@ -228,12 +235,13 @@ def read(parts: list[Part], key: str, size: int, targets: np.ndarray) -> np.ndar
     out = buffers.empty((size, *about.shape), about.dtype)
     for view, where, pick in parts:
         view._cache.read(*pick.spans[key], out, targets[where])
-    with np.errstate(all="ignore"):
-        if about.served != out.dtype:  # as `Field.serve` does, with torch's quicker cast
-            out, stored = buffers.empty(out.shape, about.served), out
-            served = torch.from_numpy(out).copy_(torch.from_numpy(stored))
-            if about.gain:
-                served *= about.gain
-        for view, where, pick in parts:
-            view._scaling.apply(*pick.spans[key], out, targets[where], alone=len(parts) == 1)
+    if about.served != out.dtype:  # as `Field.serve` does, with torch's quicker cast
+        out, stored = buffers.empty(out.shape, about.served), out
+        served = torch.from_numpy(out).copy_(torch.from_numpy(stored))
+        if about.gain:
+            served *= about.gain
+    for view, where, pick in parts:
+        if view._scaling.scales(field := pick.spans[key][0]):
+            with np.errstate(all="ignore"):
+                view._scaling.apply(field, pick.spans[key][1], out, targets[where], alone=len(parts) == 1)
     return out

@@ -62,7 +62,7 @@ class WindowDataset(View):
         return np.repeat(self.dataset.field_lengths(field), self._windows)
 
     def _locate(self, indices: np.ndarray, salts: np.ndarray | None) -> Pick:
-        items = np.searchsorted(self._ends, indices, "right")
+        items = self._ends.searchsorted(indices, "right")
         rows, starts = self._rows[items], self._origins[items] + indices * self.stride
         spans = {}
         for name, ratio in self._ratios.items():
@@ -72,7 +72,9 @@ class WindowDataset(View):
             spans[name] = name, whole
             for key, at, size in ((name, 0, self.size), (f"{name}_future", self.size, self.horizon)):
                 if ratio and size:
-                    first = np.minimum(np.rint((starts + at) * ratio).astype(np.int64), ends)
+                    first = np.minimum(
+                        starts + at if ratio == 1 else np.rint((starts + at) * ratio).astype(np.int64), ends
+                    )
                     spans[key] = name, Spans(rows, first, np.minimum(round(size * ratio), ends - first))
         return Pick(rows, spans, {"start": starts})
 

@@ -1,6 +1,7 @@
 """`cache.json`: everything about a cache but its items and their features."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +19,7 @@ USUAL_SPLITS = (TRAIN, "val", "valid", "validation", "dev", "test")
 FACTS = {"seconds": "f8", "source_rate": "i4", "peak": "f4", "clipped": "f4", "cancels": "u1", "pad": "f4"}
 
 
-class Field(msgspec.Struct):
+class Field(msgspec.Struct, dict=True):
     recipe: dict[str, Any]
     fingerprint: str
     dtype: str  # as stored
@@ -29,7 +30,7 @@ class Field(msgspec.Struct):
     clock: str | None = None  # fields on one clock are cut together: "seconds", or the table that they share
     statistics: list[list[float | None]] | None = None  # moments of the training rows
 
-    @property
+    @cached_property
     def served(self) -> np.dtype:
         """The dtype that readers get."""
         return np.dtype("float32" if self.gain or self.dtype == "float16" else self.dtype)
@@ -48,7 +49,7 @@ class Field(msgspec.Struct):
         own = len(columns) == channels and self.recipe["kind"] != "python"
         return columns if own else list(map(str, range(channels)))
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         return np.dtype(self.dtype).itemsize * (self.shape[0] if self.shape else 1)
 

@@ -17,6 +17,7 @@ from featcache.errors import CacheError
 from featcache.store.description import ShardEntry
 
 SMALL_SPAN = 16384  # bytes below which a system call per span costs more than the copy
+FEW_SPANS = 48  # up to here, sorting and joining them costs more than it saves
 
 
 if sys.platform == "win32":
@@ -65,11 +66,12 @@ class _OpenShard:
         return CacheError(f"Shard {self.path} {what}. Run `featcache build` again to repair the cache.")
 
     @cached_property
-    def _map(self) -> np.ndarray:
-        return np.frombuffer(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
+    def _map(self) -> tuple[int, np.ndarray]:
+        mapped = np.frombuffer(mmap.mmap(self.descriptor, self.size, access=mmap.ACCESS_READ), np.uint8)
+        return mapped.ctypes.data, mapped
 
-    def mapped(self) -> np.ndarray:
-        """Reading past the end of a cut file's map would end the process."""
+    def mapped(self) -> tuple[int, np.ndarray]:
+        """The map's address, and the map. Reading past the end of a cut file's map would end the process."""
         self.check()
         return self._map
 
@@ -111,24 +113,25 @@ class ShardFiles:
         """Copy `sizes` bytes from `positions` in `shards` to the byte offsets `targets` of `out`."""
         if not out.size or not len(shards):
             return
-        raw, size = out.reshape(-1).view(np.uint8), int(sizes[0])
-        if np.count_nonzero(joins := np.diff(positions) == sizes[:-1]) > len(joins) * (0.9 if size < 1024 else 0.5):
-            joins &= (shards[1:] == shards[:-1]) & (np.diff(targets) == sizes[:-1])
-            firsts = np.flatnonzero(np.append(True, ~joins))  # read neighbours as one span
+        raw, size, step = out.reshape(-1).view(np.uint8), sizes.item(0), MOST_OPEN // 4
+        if len(shards) <= min(FEW_SPANS, step):
+            self._read_all(list(map(self._shard, shards.tolist())), positions, sizes, raw.data, targets)
+            return
+        joins = positions[1:] - positions[:-1] == sizes[:-1]
+        if np.count_nonzero(joins) > len(joins) * (0.9 if size < 1024 else 0.5):  # read neighbours as one span
+            joins &= (shards[1:] == shards[:-1]) & (targets[1:] - targets[:-1] == sizes[:-1])
+            firsts = np.flatnonzero(np.append(True, ~joins))
             shards, positions, targets = shards[firsts], positions[firsts], targets[firsts]
             sizes = np.add.reduceat(sizes, firsts)
-        counts, step = np.bincount(shards), MOST_OPEN // 4  # so many stay open, whatever other threads open meanwhile
-        numbers = np.flatnonzero(counts)
+        numbers = (counts := np.bincount(shards)).nonzero()[0]
         if len(numbers) <= min(step, len(shards) // 4) and 0 < size <= SMALL_SPAN and (sizes == size).all():
             self._gather(numbers, shards, positions, size, raw, targets)
             return
-        order, ends = np.argsort(shards.astype(self._small), kind="stable"), np.cumsum(counts)  # a radix sort
-        before = _disk_reads()
-        for some in (numbers[at : at + step] for at in range(0, len(numbers), step)):
+        order, ends = np.argsort(shards.astype(self._small), kind="stable"), counts.cumsum()  # a radix sort
+        for some in (numbers[at : at + step] for at in range(0, len(numbers), step)):  # only so many are held open
             part = order[ends[some[0]] - counts[some[0]] : ends[some[-1]]]
             opened = np.fromiter(map(self._shard, some.tolist()), object).repeat(counts[some]).tolist()
-            self._read_all(opened, positions[part].tolist(), sizes[part].tolist(), raw.data, targets[part].tolist())
-        self._cold = _disk_reads() > before
+            self._read_all(opened, positions[part], sizes[part], raw.data, targets[part])
 
     def _gather(
         self, numbers: np.ndarray, shards: np.ndarray, positions: np.ndarray, size: int, raw: Any, targets: np.ndarray
@@ -140,14 +143,14 @@ class ShardFiles:
         """
         if (outside := (positions < 0) | (positions + size > self._sizes[shards])).any():
             raise self._shard(int(shards[outside.argmax()])).damage("is shorter than the manifest says")
-        maps = [self._shard(number).mapped() for number in numbers.tolist()]
+        maps = [self._shard(number).mapped() for number in numbers.tolist()]  # these stay mapped while they are held
         starts = np.zeros(numbers[-1] + 1, np.int64)
-        starts[numbers] = [each.ctypes.data for each in maps]
-        low, high = int(starts[numbers].min()), int((starts[numbers] + self._sizes[numbers]).max())
+        starts[numbers] = [address for address, _ in maps]
+        low, high = min(address for address, _ in maps), max(address + len(each) for address, each in maps)
         interface = {"version": 3, "data": (low, False), "shape": (high - low,), "typestr": "|u1"}
         memory, places = np.asarray(SimpleNamespace(__array_interface__=interface)), starts[shards] - low + positions
         torch = sys.modules.get("torch")
-        if torch and len(raw) == size * len(targets) and (np.diff(targets) == size).all():  # saves numpy's second copy
+        if torch and len(raw) == size * len(targets) and (targets[1:] > targets[:-1]).all():  # one copy, not two
             source = torch.from_numpy(np.ndarray((high - low - size + 1, size), np.uint8, memory, strides=(1, 1)))
             torch.index_select(source, 0, torch.from_numpy(places), out=torch.from_numpy(raw).view(-1, size))
         else:
@@ -155,17 +158,19 @@ class ShardFiles:
             out[targets] = source[places]
 
     def _read_all(
-        self, shards: list[_OpenShard], positions: list[int], sizes: list[int], raw: memoryview, targets: list[int]
+        self, shards: list[_OpenShard], places: np.ndarray, spans: np.ndarray, raw: memoryview, targets: np.ndarray
     ) -> None:
         """Through `map`, so that no Python runs between reads: two threads then seldom wait for the GIL."""
+        positions, sizes, before = places.tolist(), spans.tolist(), _disk_reads()
         descriptors, done = [shard.descriptor for shard in shards], [0] * len(shards)
-        views = [(raw[target : target + size],) for target, size in zip(targets, sizes)]
+        views = [(raw[target : target + size],) for target, size in zip(targets.tolist(), sizes)]
         if self._cold and sys.platform == "linux":  # let the disk fetch all the spans at once
             list(map(os.posix_fadvise, descriptors, positions, [n or 1 for n in sizes], repeat(os.POSIX_FADV_WILLNEED)))
         if hasattr(os, "preadv"):
             done = list(map(os.preadv, descriptors, views, positions))
         for shard, position, (view,), taken in zip(shards, positions, views, done) if done != sizes else ():
             shard.read(position + taken, view[taken:])
+        self._cold = _disk_reads() > before
 
     def __del__(self, forget: object = _open.cache_clear) -> None:
         forget()  # type: ignore[operator]
