@@ -1,5 +1,6 @@
 """Batches per second through each interface, beside other ways to store the same items."""
 
+import bisect
 import os
 import shutil
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, TensorDataset
 
 import featcache
 from benchmarks import builds, corpora
@@ -55,6 +56,11 @@ class Mapped:
 
     def __getitem__(self, index):
         return self.get(index)
+
+
+def one_by_one(dataset, step=lambda item: item, most=20_000):
+    order = np.random.default_rng(0).permutation(len(dataset))[:most].tolist()
+    return Mapped(lambda at: step(dataset[order[at]]), len(order))
 
 
 def stores(items, folder):
@@ -140,7 +146,7 @@ def _batches(bench, name, source, goal):
     drain(stock(npy))
     half = cache_of(bench, f"{source.name}-half", source, **{"fields.features.dtype": "float16"})
     mean, std = (torch.tensor(each).float() for each in (dataset.scaler().mean, dataset.scaler().std))
-    order = np.random.default_rng(0).permutation(n).tolist()
+    scaled, halves = FeatureDataset(cache, scale="standard"), torch.utils.data.random_split(dataset, [0.5, 0.5])
 
     def npy_then(step):
         return stock(Mapped(lambda at: step(npy[at]), n))
@@ -154,16 +160,19 @@ def _batches(bench, name, source, goal):
     def loader(**options):
         return Loader(FeatureDataset(cache, **options), BATCH)
 
+    mixed = Loader(ConcatDataset(halves), max_frames=BATCH * int(dataset.lengths.mean()), weights="label")
     sampled = DataLoader(dataset, batch_sampler=LengthSampler(dataset, BATCH), collate_fn=Collate())
     for case, ours, theirs in (
         ("`Loader`, standard scale", loader(scale="standard"), npy_then(lambda x: (x - mean) / std)),
         ("`Loader`, item scale", loader(scale="item"), npy_then(own_scale)),
         ("`Loader`, float16", Loader(FeatureDataset(half), BATCH), None),
+        ("`Loader`, `max_frames`, `weights` and `ConcatDataset`", mixed, None),
         ("`Loader`, crop of 20", loader(crop=20), npy_then(lambda x: x[:20])),
         ("`Loader`, `transform`", loader(transform=doubled), npy_then(lambda x: x * 2)),
         ("stock `DataLoader`", sampled, None),
         ("`StreamDataset`", stock(StreamDataset(dataset), collate=Collate()), None),
-        ("`FeatureDataset[i]`", Mapped(lambda at: dataset[order[at]], n), Mapped(lambda at: npy[order[at]], n)),
+        ("`FeatureDataset[i]`", one_by_one(dataset), one_by_one(npy)),
+        ("`FeatureDataset[i]`, standard scale", one_by_one(scaled), one_by_one(npy, lambda x: (x - mean) / std)),
     ):
         peers = {".npy per item": rate(bench, theirs, n)} if theirs else on_disk
         floor = rate(bench, stock(Mapped(lambda at: items[at].clone() * 2, n)), n) if "transform" in case else None
@@ -171,18 +180,48 @@ def _batches(bench, name, source, goal):
     shutil.rmtree(folder)
 
 
-def windows(bench):
+def mapped_windows(dataset, folder, size, stride, horizon):
+    """The same windows from a mapped .npy file per series, as a user would write it for data too large for RAM."""
+    folder.mkdir(parents=True, exist_ok=True)
+    series, ends = [], [0]
+    for at, item in enumerate(dataset):
+        np.save(folder / f"{at}.npy", item["features"].numpy())
+        series.append((item["id"], item["label"], np.load(folder / f"{at}.npy", mmap_mode="r").view(np.ndarray)))
+        ends.append(ends[-1] + (len(item["features"]) - size - horizon) // stride + 1)
+
+    def window(index):
+        at = bisect.bisect_right(ends, index) - 1
+        (name, label, values), start = series[at], (index - ends[at]) * stride
+        rows = torch.from_numpy(values[start : start + size + horizon].copy())
+        return {"id": name, "features": rows[:size], "future": rows[size:], "label": label, "start": start}
+
+    return Mapped(window, ends[-1])
+
+
+def _windows(bench):
+    source = corpora.series(bench.work, "csv", 60, bench.sized(20_000), 7)
+    dataset = FeatureDataset(cache_of(bench, source.name, source))
+    cut, array = WindowDataset(dataset, 96, 4, 24), torch.cat([item["features"] for item in dataset])
+    n, maps = len(cut), mapped_windows(dataset, bench.work / "stores", 96, 4, 24)
+    slices = Mapped(lambda at: (array[4 * at : 4 * at + 96], array[4 * at + 96 : 4 * at + 120]), n)
     for size in (32, 256):
-        if bench.wants(case := f"`Loader` over windows of 96 + 24 rows, batches of {size}"):
-            source = corpora.series(bench.work, "csv", 60, bench.sized(20_000), 7)
-            dataset = FeatureDataset(cache_of(bench, source.name, source))
-            cut, array = WindowDataset(dataset, 96, 4, 24), torch.cat([item["features"] for item in dataset])
-            slices = Mapped(lambda at, x=array: (x[4 * at : 4 * at + 96], x[4 * at + 96 : 4 * at + 120]), len(cut))
-            peer = {"`DataLoader` over RAM": rate(bench, DataLoader(slices, size, True), len(cut))}
-            yield Row(case, rate(bench, Loader(cut, size), len(cut)), "items/s", peer, 5)
-            if size == 256:
-                ours = rate(bench, DataLoader(cut, size, True, collate_fn=Collate()), len(cut))
-                yield Row("stock `DataLoader` over those windows", ours, "items/s", peer, 2)
+        in_ram = {"`DataLoader` over RAM": rate(bench, DataLoader(slices, size, True), n)}
+        on_disk = {"mapped .npy": rate(bench, DataLoader(maps, size, True), n)}
+        ours = rate(bench, DataLoader(cut, size, True, collate_fn=Collate()), n)
+        name = f"windows of 96 + 24 rows, batches of {size}"
+        yield Row(f"`Loader`, {name}", rate(bench, Loader(cut, size), n), "items/s", in_ram, 5)
+        yield Row(f"stock `DataLoader`, {name}", ours, "items/s", on_disk, 2)
+        yield Row("the same, against RAM", ours, "items/s", in_ram)
+    ours = rate(bench, DataLoader(StreamDataset(cut), size, collate_fn=Collate()), n)
+    yield Row(f"`StreamDataset`, {name}", ours, "items/s", on_disk, 2)
+    ours, theirs = (rate(bench, each, len(each)) for each in map(one_by_one, (cut, maps)))
+    yield Row("`WindowDataset[i]`", ours, "items/s", {"mapped .npy": theirs})
+    shutil.rmtree(bench.work / "stores")
+
+
+def windows(bench):
+    if bench.wants("windows"):
+        yield from _windows(bench)
     for texts in (0, 20):
         if bench.wants(case := f"`Loader` over table rows with {texts} text columns"):
             source = corpora.table(bench.work, "parquet", bench.sized(500_000), texts)

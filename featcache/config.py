@@ -16,9 +16,10 @@ from msgspec import Meta
 from featcache.errors import UsageError, unknown
 from featcache.features import KINDS
 from featcache.features.base import Recipe
+from featcache.inputs.layout import Dialect
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1 << 20, 16, 200_000
-Names = str | tuple[str, ...]
+OneOrMore = str | tuple[str, ...]
 # Settings that the build fills in. They appear in `cache.json`, and are not for configs.
 INTERNAL = ("pins", "literal", "base", "found", "grouped")
 
@@ -31,22 +32,15 @@ def listed(names: Any) -> tuple[Any, ...]:
     return () if names is None else tuple(names) if isinstance(names, tuple | list) else (names,)
 
 
-class Items(Model, frozen=True, kw_only=True):
+class Items(Dialect, frozen=True, kw_only=True):
     """Where the items come from: `files`, or a `table` with a row for each."""
 
-    files: Names | None = None
+    files: OneOrMore | None = None
     table: Any = None
     pattern: str | None = None
     id: str | None = None
-    group_by: Names | None = None
+    group_by: OneOrMore | None = None
     chunk: Annotated[float, Meta(ge=0.01, le=1e6)] | None = None
-    encoding: str = "utf-8"
-    delimiter: str | None = None
-    decimal: Literal[".", ","] | None = None
-    header: bool | None = None
-    names: tuple[str, ...] | None = None
-    skip_rows: int | None = None
-    missing_values: tuple[str | int | float, ...] = ()
 
     def __post_init__(self) -> None:
         if bool(listed(self.files)) == bool(listed(self.table)):
@@ -59,7 +53,7 @@ class Split(Model, frozen=True, kw_only=True):
     """How items, or stretches of time, are dealt into splits."""
 
     fractions: dict[str, Annotated[float, Meta(gt=0, le=1)]] | None = None
-    by: Names | None = None
+    by: OneOrMore | None = None
     column: str | None = None
     time: dict[str, Annotated[int, Meta(ge=1)] | Annotated[float, Meta(gt=0, le=1)] | Literal["rest"]] | None = None
     seed: Annotated[int, Meta(ge=0)] = 0
@@ -79,7 +73,7 @@ class Split(Model, frozen=True, kw_only=True):
 class Config(Model, frozen=True, kw_only=True):
     items: Items
     fields: dict[str, Any]  # of Recipe
-    labels: Names = ()
+    labels: OneOrMore = ()
     split: Split | None = None
 
     @property
@@ -219,6 +213,10 @@ def parse_recipe(settings: Any, where: str, stored: bool = False) -> Recipe:
     recipe = _convert(settings, model, where)
     if None not in recipe.times[1:]:
         raise UsageError(f"`{where}`: give `end` or `duration`, not both.")
+    if recipe.is_cut and recipe.reads != "audio":
+        raise UsageError(f"`{where}`: `start`, `end` and `duration` cut audio, which this field does not read.")
+    if recipe.source and not recipe.template:
+        raise UsageError(f"`{where}`: `source` names a file, and this field reads the item table. Remove it.")
     return recipe
 
 

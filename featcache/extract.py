@@ -57,6 +57,10 @@ class Extractor:
     def scaler(self, field: str | None = None, kind: str | None = None) -> Scaler:
         """The scaler of the training split."""
         field = field or self.fields[0]
+        if kind is None and self._scale.get(field) == "item":
+            raise UsageError(
+                'With scale="item", each input has a scaler of its own. Name a `kind` for the training split\'s.'
+            )
         kind = kind or self._scale.get(field, "standard")
         return kind if isinstance(kind, Scaler) else Scaler(self._description.training_moments(field), kind)
 

@@ -14,6 +14,7 @@ from helpers import CASES, EXPECTED, build, cli, contents, one, sound, write
 from featcache import BuildError, DataError, FeatureDataset
 from featcache.inputs import audio, decode, files
 from featcache.inputs.files import Source
+from featcache.store.cache import Cache
 
 
 def encoded(samples, container, codec, rate=48000, pipe=False, bit_rate=None, **options):
@@ -99,6 +100,16 @@ def test_channels_and_dtypes():
         one("loud.wav", kind="waveform", dtype="int16")
 
 
+def test_facts_cover_every_channel_and_only_their_own_field():
+    loud = write("loud.wav", np.stack([sound() * 20, sound() * 0], axis=1), subtype="FLOAT")
+    with pytest.raises(BuildError, match="int16 holds -1 to 1"):
+        one(loud, kind="waveform", channel="all", dtype="int16")
+    write("opposed.flac", np.stack([sound(2), -sound(2)], axis=1))
+    fields = {"mixed": "waveform", "left": {"kind": "waveform", "channel": 0}}
+    build({"items": {"files": "opposed.flac", "chunk": 0.5}, "fields": fields})
+    assert [Cache("cache").array(f"_{name}_cancels").tolist() for name in fields] == [[1] * 4, [0] * 4]
+
+
 def test_cancelling_channels_are_reported():
     assert (
         "cancel when averaged"
@@ -131,9 +142,9 @@ WHOLE = {
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
 def test_a_long_flac_file_is_whole_or_named(subtype, monkeypatch):
     monkeypatch.setattr(decode, "SHORT", 0)
-    content, tag = saved(sound(2, 16000, channels=2), "FLAC", 16000, subtype), b"ID3\3\0\0\0\0\0\x10" + bytes(16)
+    content, tag = saved(sound(2, 16000, channels=2), "FLAC", 16000, subtype), b"ID3\3\0\0\0\0\0"
     expected = soundfile.read(io.BytesIO(content), dtype="float32")[0]
-    for whole in (content, tag + content + b"TAG".ljust(128)):
+    for whole in (content, *(tag + bytes([n]) + bytes(n) + content + b"TAG".ljust(128) for n in range(1, 128, 9))):
         np.testing.assert_array_equal(one(write("a.mp3", whole), kind="waveform", channel="all"), expected)
     middle, understated = len(content) // 2, content[:22] + (16000).to_bytes(4) + content[26:]
     for damaged in (content[:middle], content * 2, understated, content[:middle] + bytes(9) + content[middle + 9 :]):

@@ -18,6 +18,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 from featcache import (
     CacheError,
     Collate,
+    Extractor,
     FeatureDataset,
     LengthSampler,
     Loader,
@@ -406,6 +407,7 @@ def test_a_transform_that_runs_out_of_noise_does_not_cut_the_epoch_short(speech)
 @pytest.mark.parametrize("size", [8, 500])
 def test_windows_over_many_shards_equal_slices_and_a_cut_shard_is_named(size, monkeypatch):
     monkeypatch.setattr("featcache.builder.plan.SMALLEST_TASK", 1)
+    monkeypatch.setattr("featcache.store.files.LARGE_READ", 50_000)
     series = np.random.default_rng(0).normal(size=(9, 200, 3)).astype(np.float32)
     for number, values in enumerate(series):
         write(f"in/{number}.csv", "x,y,z\n" + "".join(f"{x!r},{y!r},{z!r}\n" for x, y, z in values.tolist()))
@@ -417,6 +419,22 @@ def test_windows_over_many_shards_equal_slices_and_a_cut_shard_is_named(size, mo
     os.truncate(max(os.scandir("cache/shards"), key=lambda entry: entry.name).path, 200)
     with pytest.raises(CacheError, match="Shard"):
         list(Loader(windows, size))
+
+
+def test_scalers_by_split(speech):
+    dataset = FeatureDataset(speech, fields="mel")
+    for split, scaler in dataset.scalers("split").items():
+        rows = torch.cat([item["mel"] for item in dataset if item["split"] == split])
+        np.testing.assert_allclose(scaler.mean, rows.double().mean(0), rtol=1e-5)
+    with pytest.raises(UsageError, match="scaler of its own"):
+        Extractor(speech, scale="item").scaler()
+
+
+def test_the_loaders_threads_start_no_teams_and_leave_the_loops_alone(speech, monkeypatch):
+    before, inside, read = torch.get_num_threads(), [], Cache.read
+    monkeypatch.setattr(Cache, "read", lambda *arguments: inside.append(torch.get_num_threads()) or read(*arguments))
+    during = {torch.get_num_threads() for _ in Loader(FeatureDataset(speech), 4)}
+    assert set(inside) == {1} and during == {before} and torch.get_num_threads() == before
 
 
 def test_5000_shards_under_256_open_files(monkeypatch):

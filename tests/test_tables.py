@@ -559,7 +559,7 @@ def test_json_lines_equal_pythons_reading(seed, monkeypatch):
         assert text.split("\n")[line_of(3) - 1] == json.dumps(rows[3])
     assert quick > 40
     with pytest.raises(FeatcacheError, match="t, line 2: not a JSON object"):
-        jsonlines.read_json_lines("t", '{"a": 1}\n{"a": 2}{"a": 3}\n')
+        jsonlines.read_json_lines("t", '{"a": 1}\n{"a": 2}{"a": 3}\n\n')
 
 
 @pytest.mark.parametrize("block", [64, 1 << 20])
@@ -576,3 +576,41 @@ def test_a_scanned_item_table_equals_pandas(block, monkeypatch):
     items = table({"table": "t.csv"}, {"x": field | {"missing": "keep"}})
     np.testing.assert_array_equal([item["x"][0] for item in items], frame[["a", "b"]].to_numpy())
     assert [(item["name"], item["note"]) for item in items] == list(zip(frame.name, frame.note))
+
+
+def test_classes_that_are_spelt_almost_alike_are_warned_of():
+    write("t.csv", "a,label\n1,cat\n2,dog\n3,CAT\n4,b\u00e9\n5,be\u0301\n")
+    (warning,) = build({"items": {"table": "t.csv"}, "fields": ROWS, "labels": "label"}).warnings
+    assert warning.endswith("'be\u0301', 'b\u00e9', 'CAT', 'cat'.")
+
+
+def test_id_and_split_columns_may_be_named_in_any_letter_case():
+    write("A.wav", sound())
+    write("t.csv", "ID,Split\nA,test\n")
+    field = {"x": {"kind": "logmel", "source": "{ID}.wav"}}
+    (item,) = table({"table": "t.csv", "id": "ID"}, field, split={"column": "Split"})
+    assert (item["id"], item["split"]) == ("A", "test")
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ({"kind": "rows", "source": "{a}.csv"}, "reads the item table"),
+        ({"kind": "python", "function": count, "input": "row", "start": 1}, "cut audio"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(field, message):
+    with pytest.raises(UsageError, match=message):
+        table({"table": str(write("t.csv", "a\n1\n"))}, {"x": field})
+
+
+def test_labels_read_alike_in_every_table():
+    write("a.csv", "a,label\n1, x\n")
+    pq.write_table(pa.table({"a": [2], "label": ["x "]}), "b.parquet")
+    assert [item["label"] for item in table({"table": ["a.csv", "b.parquet"]}, ROWS, labels="label")] == [0, 0]
+    pq.write_table(pa.table({"a": [1, 2], "label": [b"x", b""]}), "b.parquet")
+    with pytest.raises(BuildError, match='row 2: column "label" is empty'):
+        table({"table": "b.parquet"}, ROWS, labels="label")
+    write("s.csv", "a,label\n1,007\n2,007\n")
+    table({"files": "s.csv"}, {"x": {"kind": "series", "columns": ["a", "label"], "dtype": "int64"}}, labels="label")
+    assert FeatureDataset("cache").classes["label"][-1] == "007"

@@ -41,9 +41,9 @@ def build(
     settings, as in `["fields.features.n_mels=64"]`. Bad items raise `BuildError`, unless `skip_bad` leaves them out.
     """
     began, cache, tell = time.perf_counter(), Path(output).absolute(), (lambda text: None) if quiet else say
-    if jobs is not None and jobs < 1 and jobs != -1:
-        raise UsageError(f"`jobs` is {jobs}; expected 1 or more. Leave it out to use every core.")
     jobs = None if jobs == -1 else jobs
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"`jobs` is {jobs}; expected 1 or more. Leave it out to use every core.")
     stock = Stock(cache)
     earlier = {name: field.recipe for name, field in stock.fields.items()}
     listing = list_items(read_request(input, set, tell), earlier, tell)
@@ -66,8 +66,8 @@ def build(
             for name in listing.config.fields
             if (own := place(plan, name, work) if name in plan.recipes else place_rows(plan, name, writer))
         }
-        listing, placed = usable(plan, placed, stock, skip_bad, report)
-        manifest, description, absent = assemble(listing, placed, report.failed, stock)
+        kept, placed = usable(plan, placed, stock, skip_bad, report)
+        manifest, description, absent = assemble(kept, placed, report.failed, stock)
         committed = commit(manifest, description, absent, plan.files, work.shards, stock, writer)
         describe(report, committed, stock)
     report.seconds = time.perf_counter() - began

@@ -40,5 +40,5 @@ def chunked(listing: Listing, files: Files, seconds: float) -> Listing:
         ids=with_segments(chunks.ids, segments),
         block=replace(chunks.block, table=table),
         segments=dict.fromkeys(audio, segments),
-        origins=rows,
+        recordings=rows,
     )

@@ -9,7 +9,7 @@ from featcache.builder.stock import ABSENT, Stock
 from featcache.builder.writer import Writer, arrow_parts, serialise
 from featcache.process import threads
 from featcache.store.cache import Cache
-from featcache.store.description import TRAIN, Description
+from featcache.store.description import Description
 from featcache.store.shard import Shard
 from featcache.store.sources import SOURCES
 
@@ -24,14 +24,14 @@ def commit(
     writer: Writer,
 ) -> Cache:
     """Write what differs from the last commit, `cache.json` last. `flushed` are the shards that workers just made."""
-    content, cache = serialise(manifest, description), Cache(writer.cache, description, manifest)
+    content, cache = serialise(manifest, description), Cache(writer.folder, description, manifest)
     _add_statistics(cache, stock.description)
     if not writer.put(SOURCES, files.encoded()) and (stock.rechecked or flushed):
-        os.utime(writer.cache / SOURCES)  # its time says when the shards were last known to be whole
+        os.utime(writer.folder / SOURCES)  # its time says when the shards were last known to be whole
     if absent is not None and (len(absent) or stock.absent is not None):
         writer.put(ABSENT, arrow_parts(absent))
     elif stock.description and stock.description.config["split"] != description.config["split"]:
-        (writer.cache / ABSENT).unlink(missing_ok=True)
+        (writer.folder / ABSENT).unlink(missing_ok=True)
     safe = stock.committed.keys() | {shard.name for shard in flushed}
     writer.commit(content, description, [entry.name for entry in description.shards if entry.name not in safe])
     return cache
@@ -40,7 +40,7 @@ def commit(
 def _add_statistics(cache: Cache, before: Description | None) -> None:
     """The moments of each float field's training rows."""
     description = cache.description
-    train = TRAIN if description.splits else None
+    train = description.training_split
     if train and train not in description.splits:
         return
     same_items = before and (before.manifest, before.time_split) == (description.manifest, description.time_split)

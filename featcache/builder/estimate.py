@@ -13,7 +13,7 @@ from featcache.config import INTERNAL
 from featcache.errors import DataError, count, size_text, time_text
 from featcache.workers.pool import usable_cores
 
-SAMPLE_JOBS, SAMPLE_SECONDS = 24, 2.0
+SAMPLE_INPUTS, SAMPLE_SECONDS = 24, 2.0
 
 
 def estimate(plan: Plan, stock: Stock, jobs: int | None, report: Report) -> None:
@@ -38,10 +38,10 @@ def _try_sample(plan: Plan, jobs: int | None, report: Report) -> None:
     costs, edges = plan.costs(wants), np.append(wants.firsts(), len(wants))
     computers = {plan.fingerprints[name]: recipe.computer() for name, recipe in plan.recipes.items() if len(wants)}
     trials: list[tuple[float, int, float]] = []  # cost, bytes and seconds
-    for at in np.random.default_rng(0).permutation(len(costs))[:SAMPLE_JOBS]:
-        began, inputs = time.perf_counter(), next(wants[edges[at] : edges[at + 1]].jobs()).inputs(None)
+    for at in np.random.default_rng(0).permutation(len(costs))[:SAMPLE_INPUTS]:
+        began, inputs = time.perf_counter(), next(wants[edges[at] : edges[at + 1]].errands()).inputs(None)
         with suppress(DataError):
-            size = sum(block.nbytes for _, recipe, _, item in inputs for block in computers[recipe](item))
+            size = sum(block.nbytes for _, fingerprint, _, item in inputs for block in computers[fingerprint](item))
             trials.append((costs[at], size, time.perf_counter() - began))
         if sum(seconds for _, _, seconds in trials[1:]) > SAMPLE_SECONDS:
             break

@@ -48,12 +48,12 @@ class Files:
     def measure(self, numbers: np.ndarray) -> None:
         self._learn(self.seconds, numbers, duration)
 
-    def _learn(self, column: np.ndarray, numbers: np.ndarray, find: Callable[[Source], Any]) -> None:
+    def _learn(self, into: np.ndarray, numbers: np.ndarray, find: Callable[[Source], Any]) -> None:
         """Look at files ahead of the work. Bad ones are left for the work to name."""
 
         def one(at: int) -> None:
             with suppress(DataError), Source(located(self.base, self.names[at]), self.names[at]) as source:
-                column[at] = find(source)
+                into[at] = find(source)
 
         with threads() as pool:
             list(pool.map(one, numbers))

@@ -25,7 +25,7 @@ def assemble(
     """The manifest, a description that still lacks the statistics, and the items that earlier builds dealt."""
     config, split, plain = listing.config, listing.config.split, listing.config.plain()
     names = [name for name in listing.block.names if name not in {*listing.consumed, "id", "split"}]
-    columns = {"id": listing.ids, **{name: _plain(listing.typed(name)) for name in names}}
+    columns = {"id": listing.ids, **{name: items.plain(listing.typed(name)) for name in names}}
     hidden = {"_content": _content(listing, placed)}
     classes = {}
     for name in listed(config.labels):
@@ -38,7 +38,7 @@ def assemble(
         table = pa.table({**columns, **given, "_content": hidden["_content"]})
         strata = hidden[f"_{next(iter(classes))}_class"] if classes else None
         earlier = splits.dealt_before(split, plain["split"], stock)
-        columns["split"] = dealt = splits.assign(split, table, listing.origins, strata, earlier)
+        columns["split"] = dealt = splits.assign(split, table, listing.recordings, strata, earlier)
         absent = splits.absent(table, earlier)
         counts = dict(zip(dealt.dictionary.to_pylist(), np.bincount(dealt.indices.to_numpy()).tolist()))
 
@@ -50,11 +50,7 @@ def assemble(
     if time:
         description.splits = _time_counts(description, time, placed)
     lengths = {f"{name}_length": each.length for name, each in placed.items()}
-    return pa.table(columns | lengths | hidden | places).combine_chunks(), description, absent
-
-
-def _plain(cells: Any) -> Any:
-    return items.as_text(cells) if items.is_text(cells.type) else cells
+    return pa.table(columns | lengths | hidden | places), description, absent
 
 
 def _content(listing: Listing, placed: dict[str, Placed]) -> np.ndarray:

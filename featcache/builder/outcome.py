@@ -1,5 +1,7 @@
 """What a build reports."""
 
+import unicodedata
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -10,7 +12,9 @@ from featcache.builder.prune import prunable_bytes
 from featcache.builder.stock import Stock
 from featcache.errors import count, size_text, some, time_text
 from featcache.store.cache import Cache
-from featcache.store.description import Failure
+from featcache.store.description import TRAIN, Failure
+
+MOST_REASONS = 1000
 
 
 class Report(msgspec.Struct):
@@ -86,6 +90,11 @@ def describe(report: Report, cache: Cache, stock: Stock) -> None:
     if len(rows := np.flatnonzero(np.any(cancelling, axis=0))):
         ids = some(cache.column("id").take(rows).to_pylist())
         report.warnings.append(f"the channels of {ids} cancel when averaged. Pick one with `channel: 0`.")
+    for label, names in description.classes.items():
+        folded = [unicodedata.normalize("NFKC", name).casefold().strip(" .") for name in names]
+        spellings = Counter(folded)
+        if alike := some((repr(name) for key, name in sorted(zip(folded, names)) if spellings[key] > 1), 6):
+            report.warnings.append(f'"{label}" has separate classes that are spelt almost alike: {alike}.')
     if before and (description.config["split"] or {}).get("fractions") and stock.manifest is None:
         report.warnings.append("the last manifest was damaged, so the splits were dealt anew.")
     if before and (fewer := before.items - description.items) > 0:
@@ -94,18 +103,19 @@ def describe(report: Report, cache: Cache, stock: Stock) -> None:
         )
 
 
-def failure_text(failed: list[Failure], most: int = 1000) -> str:
+def failure_text(failed: list[Failure]) -> str:
     """Each reason once: the items of one bad recording, say, share theirs."""
     reasons = list(dict.fromkeys(failure.reason for failure in failed))
-    lines = ["  " + reason.replace("\n", "\n    ") for reason in reasons[:most]]
+    lines = ["  " + reason.replace("\n", "\n    ") for reason in reasons[:MOST_REASONS]]
     return "\n".join(
-        lines + [f"  ... and {len(reasons) - most:,} more; --json lists them all."] * (len(reasons) > most)
+        lines
+        + [f"  ... and {len(reasons) - MOST_REASONS:,} more; --json lists them all."] * (len(reasons) > MOST_REASONS)
     )
 
 
 def closing_summary(report: Report, cache: Cache) -> str:
     description, output = cache.description, report.cache
-    rows = int(cache.array(f"{next(iter(description.fields))}_length").sum())
+    rows = int(cache.array(f"{description.lead}_length").sum())
     amount = f"{time_text(report.hours * 3600)} of audio" if report.hours else count(rows, "row")
     speed = f": {report.computed / report.seconds:,.0f} items/s" if report.computed else ""
     if report.hours and report.computed == report.items:
@@ -120,7 +130,7 @@ def closing_summary(report: Report, cache: Cache) -> str:
     lines += [f"Warning: {warning}" for warning in report.warnings]
     if report.prunable_bytes:
         lines += [f"`featcache prune {output}` would free {size_text(report.prunable_bytes)}."]
-    split = ', split="train"' if "train" in description.splits else ""
+    split = ', split="train"' if TRAIN in description.splits else ""
     path = msgspec.json.encode(output).decode()
     load = f"loader = Loader(FeatureDataset({path}{split}), batch_size=32)"
     return "\n".join([*lines, "", "    from featcache import FeatureDataset, Loader", f"    {load}"])

@@ -25,7 +25,7 @@ class Placed:
     moments: np.ndarray
     content: np.ndarray  # 64 bits of the input's hash
     fresh: np.ndarray  # whether this build computed it
-    facts: dict[str, np.ndarray] = field(default_factory=dict)
+    facts: dict[str, np.ndarray] = field(default_factory=dict)  # `FACTS`, a series' "constants", rows' "dropped"
 
     def take(self, rows: np.ndarray) -> "Placed":
         arrays: dict[str, Any] = {key: each[rows] for key, each in vars(self).items() if isinstance(each, np.ndarray)}
@@ -35,9 +35,8 @@ class Placed:
 def place(plan: Plan, name: str, work: Work) -> Placed | None:
     """A field that workers computed. Items without it are failed; None if that is all of them."""
     listing, first_want = plan.listing, list(plan.recipes).index(name) * len(plan.listing)
-    shards = [shard for shard in (*plan.old, *work.shards) if shard.fingerprint == plan.fingerprints[name]]
-    keys = plan.keys(name)
-    entry = find_keys(keys, np.concatenate([keys[:0], *(shard.keys for shard in shards)]))
+    shards, keys = plan.shards(name, work.shards), plan.keys(name)
+    entry = find_keys(keys, plan.stored(name, work.shards))
     found = entry >= 0
     listing.failures.add(
         np.flatnonzero(~found), lambda row: work.failures.get(first_want + row) or changed_text(listing.ids[row])

@@ -1,5 +1,7 @@
 """What to compute: the wanted keys less the stored keys, cut into tasks."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,8 +12,9 @@ from featcache.builder.chunks import chunked
 from featcache.builder.files import Files
 from featcache.builder.stock import Stock
 from featcache.inputs.audio import as_segments
+from featcache.inputs.items import places
 from featcache.listing.model import Listing
-from featcache.store.shard import KEY
+from featcache.store.shard import KEY, Shard
 from featcache.workers.wants import Row, Wants, key_of
 
 # Work is estimated in bytes of WAV, of which a core turns about a billion a second into log-mels.
@@ -23,6 +26,7 @@ SMALLEST_TASK, LARGEST_TASK, TASKS = 32e6, 256e6, 256
 class Plan:
     """The inputs of the fields that workers compute: the listing's files, then the table rows that functions read.
 
+    With `items.chunk`, its `listing` has the chunks.
     The want of item i for the f-th of these fields has the number `f * len(listing) + i`.
     """
 
@@ -49,10 +53,13 @@ class Plan:
         pairs = zip(digests.tolist(), as_segments(self.listing.segments[field]))
         return np.fromiter((digest and key_of(digest.decode(), segment) for digest, segment in pairs), KEY)
 
-    def stored(self, field: str) -> np.ndarray:
-        """The keys that earlier builds stored for this field's recipe."""
-        own = (shard.keys for shard in self.old if shard.fingerprint == self.fingerprints[field])
-        return np.concatenate([np.empty(0, KEY), *own])
+    def shards(self, field: str, new: Sequence[Shard] = ()) -> list[Shard]:
+        """Those of this field's recipe, of earlier builds and then among the `new`."""
+        return [shard for shard in (*self.old, *new) if shard.fingerprint == self.fingerprints[field]]
+
+    def stored(self, field: str, new: Sequence[Shard] = ()) -> np.ndarray:
+        """The keys in those shards."""
+        return np.concatenate([np.empty(0, KEY), *(shard.keys for shard in self.shards(field, new))])
 
     def lacking(self, field: str) -> np.ndarray:
         """Which good items are not known to be stored. A worker checks again once it has hashed the input."""
@@ -72,7 +79,7 @@ class Plan:
         return Wants(self.files.base, numbers, fingerprints, segments, inputs, origins, stamps)
 
     def costs(self, wants: Wants) -> np.ndarray:
-        """Of each job."""
+        """Of each errand."""
         endings = pc.utf8_lower(pc.utf8_slice_codeunits(self.listing.files, -3)).dictionary_encode()
         per_byte = np.array([COST_PER_BYTE.get(ending, COST_COMPRESSED) for ending in endings.dictionary.to_pylist()])
         reading = np.maximum(self.files.stamps[:, 0], 0) * per_byte[endings.indices.to_numpy()]
@@ -104,7 +111,7 @@ def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     def arrow(values: np.ndarray) -> pa.Array:
         return pa.Array.from_buffers(pa.binary(32), len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
 
-    return pc.fill_null(pc.index_in(arrow(keys), arrow(among)), -1).to_numpy()
+    return places(arrow(keys), arrow(among))
 
 
 def _rows(listing: Listing, columns: tuple[str, ...]) -> list[Row]:

@@ -1,4 +1,4 @@
-"""`featcache prune`: the only thing that deletes from a cache."""
+"""`featcache prune`: the only thing that deletes shards or manifests."""
 
 import os
 import re
@@ -13,7 +13,7 @@ import pyarrow as pa
 from featcache.builder.writer import Writer, open_for_writing, serialise
 from featcache.errors import CacheError
 from featcache.store.cache import Cache, open_manifest
-from featcache.store.description import ShardEntry, load_description
+from featcache.store.description import Description, ShardEntry, load_description
 from featcache.store.locks import remove_unleased
 from featcache.store.shard import Shard, ShardWriter, checksum, read_shard
 
@@ -36,7 +36,7 @@ def prune(cache: str | os.PathLike[str]) -> Pruned:
         before = sum(_own_files(folder).values())
         repacked = _repack(Cache(folder), writer)
         description = load_description(folder)
-        current = {description.manifest, *(entry.name for entry in description.shards)}
+        current = _current(description)
         needed = set(current)
         for path in _own_files(folder):
             if OWN_MANIFEST(path.name) and path.name not in current and not remove_unleased(path):
@@ -52,8 +52,11 @@ def prune(cache: str | os.PathLike[str]) -> Pruned:
 
 def prunable_bytes(cache: Cache) -> int:
     """About how much `prune` would free."""
-    current = {cache.description.manifest, *(entry.name for entry in cache.description.shards)}
-    return sum(_own_files(cache.path, but=current).values()) + sum(_mostly_dead(cache).values())
+    return sum(_own_files(cache.path, but=_current(cache.description)).values()) + sum(_mostly_dead(cache).values())
+
+
+def _current(description: Description) -> set[str]:
+    return {description.manifest, *(entry.name for entry in description.shards)}
 
 
 def _own_files(folder: Path, but: set[str] | None = None) -> dict[Path, int]:

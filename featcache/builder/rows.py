@@ -23,7 +23,7 @@ def place_rows(plan: Plan, name: str, writer: Writer | None) -> Placed:
     """Each block is a shard, whose key is the hash of its values. Without a `writer`, nothing is written."""
     listing, fingerprint, total = plan.listing, plan.fingerprints[name], len(plan.listing)
     recipe = listing.config.fields[name]
-    stored = {shard.keys[0].decode(): shard for shard in plan.old if shard.fingerprint == fingerprint}
+    stored = {shard.keys[0].decode(): shard for shard in plan.shards(name)}
     block = replace(listing.block, table=listing.block.table.select(list(recipe.channel_names)))
     # A power of two, so that the blocks stay as they are when rows are added.
     step = 1 << max(int(8 * BLOCK_VALUES * total / (block.table.nbytes + 1)).bit_length() - 1, 0)
@@ -43,7 +43,7 @@ def place_rows(plan: Plan, name: str, writer: Writer | None) -> Placed:
         if writer and key not in stored:
             with closing(ShardWriter(writer.scratch, *header)) as file:
                 file.fill(key, values, lengths)
-                return file.finish(writer.cache / "shards"), problems
+                return file.finish(writer.folder / "shards"), problems
         return stored.get(key) or Shard(key, values.nbytes, Index(FORMAT, *header), lengths), problems
 
     with threads() as pool:

@@ -45,7 +45,7 @@ def run_plan(plan: Plan, writer: Writer, jobs: int | None, scheduler: str | None
             plan.files.digests[list(receipt.digests)] = list(receipt.digests.values())
             shards += receipt.shards
             failures |= receipt.failures
-            flushes += [disk.submit(flush, writer.cache / "shards" / shard.name) for shard in receipt.shards]
+            flushes += [disk.submit(flush, writer.folder / "shards" / shard.name) for shard in receipt.shards]
             advance(len(tasks[int(receipt.task)].firsts()))
         for flushed in flushes:
             flushed.result()

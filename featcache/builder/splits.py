@@ -11,7 +11,7 @@ from featcache.arrow import whole
 from featcache.builder.stock import Stock
 from featcache.config import Split, listed
 from featcache.errors import UsageError, count, some
-from featcache.inputs.items import TEXT, as_text, join
+from featcache.inputs.items import TEXT, as_text, join, places
 from featcache.listing.model import Listing
 from featcache.store.description import TRAIN, USUAL_SPLITS
 
@@ -34,16 +34,16 @@ def refuse_too_few(listing: Listing) -> None:
         _check_enough(split, len(listing) if groups is None else groups.max() + 1)
 
 
-def _groups(split: Split, table: pa.Table, origins: np.ndarray | None) -> np.ndarray | None:
+def _groups(split: Split, table: pa.Table, recordings: np.ndarray | None) -> np.ndarray | None:
     """A number for each item's group, or None where each item is its own."""
     if split.by:
         return _group_names(split, table).dictionary_encode(null_encoding="encode").indices.to_numpy()
-    enough = origins is not None and len(np.unique(origins)) >= len(split.fractions or ())
-    return origins if enough else None  # chunks of one recording are too alike to be both trained and tested on
+    enough = recordings is not None and len(np.unique(recordings)) >= len(split.fractions or ())
+    return recordings if enough else None  # chunks of one recording are too alike to be both trained and tested on
 
 
 def assign(
-    split: Split, table: pa.Table, origins: np.ndarray | None, strata: np.ndarray | None, earlier: pa.Table | None
+    split: Split, table: pa.Table, recordings: np.ndarray | None, strata: np.ndarray | None, earlier: pa.Table | None
 ) -> pa.DictionaryArray:
     """Each item's split. `table` has `id`, `_content` and the columns; `earlier` is from `dealt_before`."""
     fractions = split.fractions or {}
@@ -67,7 +67,7 @@ def assign(
         codes = np.array([names.index(name) if name in names else 0 for name in found], np.int32)[at]
         dealt = np.flatnonzero(np.array([name == TRAIN for name in found])[at])
     if fractions:
-        groups = _groups(split, table, origins)
+        groups = _groups(split, table, recordings)
         before = _earlier_splits(split, table, earlier, list(fractions))[dealt]
         own = np.arange(len(dealt)) if groups is None else np.unique(groups[dealt], return_inverse=True)[1]
         strata = strata[dealt] if strata is not None and groups is None else None
@@ -146,18 +146,15 @@ def _earlier_splits(split: Split, table: pa.Table, earlier: pa.Table | None, nam
     """Each item's split in the last commit, or -1. Items are recognised by group, content or id."""
     if earlier is None:
         return np.full(len(table), -1)
-    splits = pc.fill_null(pc.index_in(as_text(earlier["split"]), pa.array(names, TEXT)), -1).to_numpy()
+    splits = places(as_text(earlier["split"]), pa.array(names, TEXT))
     if not split.by and all(table[key].equals(earlier[key]) for key in ("id", "_content")):
         return splits
 
-    def rows(now: Any, then: Any) -> np.ndarray:
-        return pc.fill_null(pc.index_in(now, then), -1).to_numpy()
-
-    by_id, by_content = (rows(table[key], earlier[key].combine_chunks()) for key in ("id", "_content"))
+    by_id, by_content = (places(table[key], earlier[key]) for key in ("id", "_content"))
     same = (by_id >= 0) & (earlier["_content"].to_numpy()[by_id] == table["_content"].to_numpy())
     found = np.where(same | (by_content < 0), by_id, by_content)
     if split.by:
-        by_group = rows(_group_names(split, table), _group_names(split, earlier))
+        by_group = places(_group_names(split, table), _group_names(split, earlier))
         found = np.where(by_group >= 0, by_group, found)
     return np.where(found >= 0, splits[found], -1)
 

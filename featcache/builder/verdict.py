@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featcache.arrow import whole
+from featcache.arrow import is_text, whole
 from featcache.builder.outcome import Report, failure_text, tally
 from featcache.builder.place import Placed
 from featcache.builder.plan import Plan
@@ -55,7 +55,7 @@ def _labelled(listing: Listing, placed: dict[str, Placed]) -> Listing:
             found = [value or own.get(name.casefold()) for value, own in zip(found, constants)]
         table = table.append_column(name, pa.array(found, items.TEXT))
     for name in listing.config.describing:
-        if name in textual and items.is_text(table[name].type):  # one program writes 1 where another writes 1.0
+        if name in textual and is_text(table[name].type):  # one program writes 1 where another writes 1.0
             encoded = whole(table[name].dictionary_encode())
             plain = pc.replace_substring_regex(encoded.dictionary, r"^(-?[0-9]+)[.,]0+$", r"\1")
             table = (

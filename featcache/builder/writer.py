@@ -23,9 +23,9 @@ SCRATCH = "scratch"
 class Writer:
     """The right to write in a cache, with a scratch folder that is made on first use."""
 
-    def __init__(self, cache: Path) -> None:
-        self.cache = cache
-        self._scratch = cache / SCRATCH / uuid.uuid4().hex
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._scratch = folder / SCRATCH / uuid.uuid4().hex
 
     @property
     def scratch(self) -> Path:
@@ -34,7 +34,7 @@ class Writer:
 
     def put(self, name: str, parts: Sequence[Any]) -> bool:
         """Give a file this content, durably and in one step. Returns False if it had it already."""
-        path = self.cache / name
+        path = self.folder / name
         with suppress(FileNotFoundError):
             if path.stat().st_size == sum(map(len, parts)) and checksum(path) == _digest(parts):
                 return False
@@ -42,14 +42,14 @@ class Writer:
             file.writelines(parts)
         flush(part)
         os.replace(part, path)
-        flush(self.cache)
+        flush(self.folder)
         return True
 
-    def commit(self, manifest: list[Any], description: Description, new_shards: list[str]) -> None:
+    def commit(self, manifest_parts: list[Any], description: Description, new_shards: list[str]) -> None:
         for name in new_shards:
-            flush(self.cache / "shards" / name)
-        flush(self.cache / "shards")
-        self.put(description.manifest, manifest)
+            flush(self.folder / "shards" / name)
+        flush(self.folder / "shards")
+        self.put(description.manifest, manifest_parts)
         self.put(NAME, [msgspec.json.format(msgspec.json.encode(description), indent=1), b"\n"])
 
 

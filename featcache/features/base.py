@@ -37,7 +37,9 @@ class Input:
         if self.recording is None:
             raise UsageError("This field is computed from audio. Give a path, or samples and their rate.")
         samples, facts = self.recording.samples(rate, channel, self.segment)
-        self.facts.update(facts)
+        self.facts |= facts | {
+            key: max(facts[key], self.facts.get(key, 0)) for key in ("peak", "clipped")
+        }  # by channel
         return samples
 
 

@@ -16,7 +16,7 @@ MAX_FFT, MAX_MELS = 65536, 1024
 Size = Annotated[int, Meta(ge=1, le=MAX_FFT)]
 Bands = Annotated[int, Meta(ge=1, le=MAX_MELS)]
 Positive = Annotated[float, Meta(gt=0)]
-Hertz = Annotated[float, Meta(ge=0)]
+NotNegative = Annotated[float, Meta(ge=0)]
 Frames = Callable[[], Iterator[np.ndarray]]
 
 
@@ -102,7 +102,7 @@ class LogMel(Spectrogram, tag="logmel", frozen=True, kw_only=True):
     """`log(max(librosa.feature.melspectrogram(...), floor))`, time first."""
 
     n_mels: Bands = 80
-    fmin: Hertz = 0.0
+    fmin: NotNegative = 0.0
     fmax: Positive | None = None
     htk: bool = False
     norm: Literal["slaney"] | None = "slaney"
@@ -140,7 +140,7 @@ class Mfcc(LogMel, tag="mfcc", frozen=True, kw_only=True):
     """`librosa.feature.mfcc`, time first."""
 
     n_mfcc: Bands = 20
-    lifter: Hertz = 0.0
+    lifter: NotNegative = 0.0
     log: Literal["ln", "log10", "db", "none"] = "db"
     top_db: Positive | None = 80.0
 
@@ -160,7 +160,7 @@ class KaldiFbank(Spectral, tag="kaldi_fbank", frozen=True, kw_only=True):
     num_mel_bins: Bands = 80
     frame_length: Positive = 25.0
     frame_shift: Positive = 10.0
-    low_freq: Hertz = 20.0
+    low_freq: NotNegative = 20.0
     high_freq: float = 0.0
     preemphasis_coefficient: Annotated[float, Meta(ge=0, le=1)] = 0.97
     window_type: Literal["povey", "hanning", "hamming", "blackman", "rectangular"] = "povey"

@@ -8,7 +8,7 @@ from featcache import native
 from featcache.inputs.audio import Signal
 
 KERNEL = native.Kernel(("features.kernel", "features.lanes"), "spectrum", "FiFFFiiFfiIFIiFiiiIFf")
-LANES = 16
+LANES = 16  # as in lanes.py, which imports numba
 PIECE = 1 << 18  # samples in, or values out, per call of the kernel
 
 

@@ -1,1 +1,1 @@
-"""Listing items, decoding audio and reading tables."""
+"""Finding files, decoding audio and reading tables."""

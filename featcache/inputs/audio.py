@@ -81,6 +81,7 @@ class Recording:
             facts: dict[str, Any] = {"peak": 0.0, "clipped": 0}
             blocks = self._cut(channel, segment) if segment else self._mono(self._decoded(), channel)
             signal = self._collect(self._resampled(self._measured(blocks, facts), rate))
+            facts["cancels"] = self._cancels and channel is None
             self._latest = (rate, channel, segment), signal, facts
         return self._latest[1:]
 
@@ -118,7 +119,8 @@ class Recording:
                 mixed += float(np.abs(mono[::101]).sum())
                 apart += float(np.abs(block[::101, 0] * gain).sum())
             yield mono
-        self._cancels = mixed < 0.05 * apart / self._channels
+        if channel is None:
+            self._cancels = mixed < 0.05 * apart / self._channels
 
     @cached_property
     def _pcm(self) -> Pcm | None:
@@ -155,7 +157,7 @@ class Recording:
             facts["peak"], length = max(facts["peak"], peak), length + len(block)
             yield block
         facts.update(clipped=facts["clipped"] / length, seconds=length / self._rate)
-        facts.update(source_rate=self._rate, channels=self._channels, cancels=self._cancels)
+        facts.update(source_rate=self._rate, channels=self._channels)
 
     def _resampled(self, blocks: Iterator[np.ndarray], rate: int) -> Iterator[np.ndarray]:
         blocks = chain([next(blocks)], blocks)  # the first block tells the rate

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from featcache.arrow import is_list
+from featcache.arrow import is_list, is_text
 from featcache.inputs.numbers import numbers
 from featcache.inputs.tables import Block
 
@@ -62,7 +62,7 @@ def choose(block: Block, reserved: Collection[str], among: Collection[str] | Non
 def _reason(name: str, cells: pa.ChunkedArray, block: Block) -> str | None:
     while is_list(cells.type):  # a list counts by its values
         cells = pa.chunked_array([cells.combine_chunks().flatten().slice(0, SAMPLE_ROWS)])
-    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+    if is_text(cells.type):
         if not _mostly_numbers(cells, block):
             return "text"
     elif not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_decimal(cells.type)):

@@ -142,7 +142,8 @@ def _flac(source: Source, start: int, flac: containers.Flac, blank: bool) -> Blo
         yield from _blank(flac.rate, flac.frames, flac.channels)
         return
     short, done = source.data and flac.frames * flac.channels <= SHORT, 0
-    for rate, block in _miniaudio(source, start, flac, bool(short)) if short or flac.bits == 16 else _ffmpeg(source):
+    quick = short or (flac.bits == 16 and not start)
+    for rate, block in _miniaudio(source, start, flac, bool(short)) if quick else _ffmpeg(source):
         done += len(block)
         yield rate, block
     if done != flac.frames:
@@ -150,7 +151,7 @@ def _flac(source: Source, start: int, flac: containers.Flac, blank: bool) -> Blo
 
 
 def _miniaudio(source: Source, start: int, flac: containers.Flac, short: bool) -> Blocks:
-    """It gives floats only in one piece, and streams only 16 bits."""
+    """It gives floats only in one piece, and streams only 16 bits. After an ID3 tag, its stream may end early."""
     import miniaudio
 
     try:

@@ -9,16 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featcache.arrow import whole
+from featcache.arrow import is_text, whole
 from featcache.errors import DataError, UsageError, some
 from featcache.inputs.tables import Block, find_column
 
 TEXT = pa.large_string()
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-
-
-def is_text(kind: Any) -> bool:
-    return kind in (pa.string(), TEXT)
 
 
 def as_text(cells: Any) -> pa.Array:
@@ -35,6 +31,16 @@ def join(parts: Sequence[Any], separator: str = "") -> pa.Array:
     """Join columns and literal texts, row by row."""
     texts = [pa.scalar(part, TEXT) if isinstance(part, str) else as_text(part) for part in parts]
     return pc.binary_join_element_wise(*texts, pa.scalar(separator, TEXT))
+
+
+def places(values: Any, among: Any) -> np.ndarray:
+    """Where each value first occurs, or -1."""
+    return pc.fill_null(pc.index_in(values, whole(among)), -1).to_numpy()
+
+
+def plain(cells: Any) -> pa.Array:
+    """In one piece, and any text as `TEXT`."""
+    return as_text(cells) if is_text(cells.type) else whole(cells)
 
 
 def render(template: str, table: pa.Table) -> pa.Array:
@@ -108,21 +114,25 @@ def group(block: Block, keys: Sequence[str], lists: Collection[str], keep_varyin
     if not len(block.table):
         raise DataError("Every row of the table has a missing value. Fill them in, or change `missing`.")
     labels = join([block.table[key] for key in keys], "\0")
-    for row in np.flatnonzero(is_blank(labels))[:1]:
-        raise DataError(f'{block.where(row)}: the row has no "{some(keys)}", which `group_by` needs. Fill it in.')
+    if (blank := is_blank(labels)).any():
+        raise DataError(
+            f'{block.where(int(blank.argmax()))}: the row has no "{some(keys)}", which `group_by` needs. Fill it in.'
+        )
     codes = labels.dictionary_encode().indices.to_numpy()
     block = block.take(np.argsort(codes, kind="stable"))
     sizes = np.bincount(codes)
     offsets = np.concatenate([[0], np.cumsum(sizes)])
     columns, varying = {}, []
     for name, cells in zip(block.names, block.table.columns):
-        cells = as_text(cells) if is_text(cells.type) else whole(cells)
+        cells = plain(cells)
         listed = name in lists and name not in keys
         if not listed and (same := _nan_as_null(cells)).take(np.repeat(offsets[:-1], sizes)).equals(same):
             columns[name] = cells.take(offsets[:-1])
-        elif listed or keep_varying:
+            continue
+        if listed or keep_varying:
             columns[name] = pa.LargeListArray.from_arrays(offsets, cells)
-        varying += [name] * (not listed and not (name in columns and columns[name].type == cells.type))
+        if not listed:
+            varying.append(name)
     return replace(block, table=pa.table(columns), groups=offsets[:-1]), varying
 
 
@@ -132,7 +142,8 @@ def _nan_as_null(cells: pa.Array) -> pa.Array:
 
 
 def is_blank(cells: Any) -> np.ndarray:
-    blank = pc.fill_null(pc.equal(cells, ""), True) if is_text(cells.type) else pc.is_null(cells, nan_is_null=True)
+    is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+    blank = pc.is_null(cells, nan_is_null=True) if is_number else pc.fill_null(pc.equal(as_text(cells), ""), True)
     return blank.to_numpy(zero_copy_only=False)
 
 

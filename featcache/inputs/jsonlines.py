@@ -20,7 +20,7 @@ def read_json_lines(name: str, text: str) -> tuple[pa.Table, Callable[[int], int
         return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
     table = _through_arrow(text)
-    if table is None or (len(table) != text.count("\n") + (text[-1] != "\n") and len(table) != len(numbered())):
+    if table is None or (len(table) != text.count("}\n") + text.endswith("}") and len(table) != len(numbered())):
         rows = [_object(name, number, line) for number, line in numbered()]
         keys = dict.fromkeys(key for row in rows for key in row)
         table = pa.table({key: as_column([row.get(key) for row in rows]) for key in keys})

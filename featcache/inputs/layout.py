@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -28,7 +28,7 @@ class Dialect(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     encoding: str = "utf-8"
     delimiter: str | None = None
-    decimal: str | None = None
+    decimal: Literal[".", ","] | None = None
     header: bool | None = None
     names: tuple[str, ...] | None = None
     skip_rows: int | None = None

@@ -1,5 +1,6 @@
 """Parse the lines of a text table, once its layout is known."""
 
+import codecs
 import csv
 import io
 import re
@@ -93,7 +94,7 @@ class Lines:
     def _scanned(self, floats: list[str]) -> pa.Table | None:
         """If the lines are plain, pyarrow gets only the columns that are no floats."""
         found = scan(self.text.encode(), self.separator, self.layout.decimal, self.names, floats, exact=True)
-        if found is None:
+        if found is None or bytes(found.rest[:3]) == codecs.BOM_UTF8:  # which pyarrow would drop
             return None
         gaps = bool(np.isnan(found.values.min()))  # as nulls, as pyarrow gives them
         columns = dict(zip(floats, (pa.array(values, from_pandas=gaps) for values in found.values.T.copy())))

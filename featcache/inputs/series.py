@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from featcache.arrow import pythonic
+from featcache.arrow import is_text, pythonic
 from featcache.errors import DataError, some
 from featcache.inputs import channels
 from featcache.inputs.files import Source
@@ -55,6 +55,7 @@ def read_series(source: Source, dialect: Dialect, selection: Selection, facts: d
     plain = (
         not (selection.classes or dialect.missing_values) and taken.isdisjoint(carried) and taken.issuperset(drop_by)
     )
+    floats = [] if selection.classes else [name for name in names if not (selection.exact and name in carried)]
 
     constants: dict[str, str] | None = None
     gaps, rows = _Gaps(source, selection, names), 0
@@ -63,7 +64,7 @@ def read_series(source: Source, dialect: Dialect, selection: Selection, facts: d
         if scanned and not (drop_by and np.isnan(scanned[0].min())):
             values, same = scanned
         else:
-            part = _parsed(part, dialect, names, selection)
+            part = _parsed(part, dialect, floats, selection)
             if not len(part.table):
                 continue
             same = constants_of(part, carried)
@@ -86,11 +87,11 @@ def read_series(source: Source, dialect: Dialect, selection: Selection, facts: d
 
 
 def _parsed(part: Block | Lines, dialect: Dialect, names: list[str], selection: Selection) -> Block:
-    """The columns as floats, which is quickest, unless they are classes or integers that floats would round."""
-    block = as_block(part, dialect, () if selection.classes else names)
+    """The columns as floats, which is quickest, unless they are integers that floats would round."""
+    block = as_block(part, dialect, names)
     if selection.exact and isinstance(part, Lines):
-        floats = (cells.to_numpy() for cells in block.table.select(names).columns if cells.type == pa.float64())
-        if any((np.abs(values) >= 2**53).any() for values in floats):
+        columns = (cells.to_numpy() for cells in block.table.select(names).columns if cells.type == pa.float64())
+        if any((np.abs(values) >= 2**53).any() for values in columns):
             return as_block(part, dialect)
     return block
 
@@ -132,7 +133,7 @@ def constants_of(block: Block, names: list[str]) -> dict[str, str]:
     found = {}
     for name in names:
         cells = block.table[name]
-        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        if is_text(cells.type):
             cells = pc.utf8_trim_whitespace(cells)
         if cells.slice(1).equals(cells.slice(0, len(cells) - 1)) and not pa.types.is_nested(cells.type):
             found[name] = "" if cells.null_count else str(pythonic(cells[:1])[0].as_py())

@@ -104,7 +104,7 @@ def read_parts(
             elif magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
                 raise source.error("is a spreadsheet or a zip archive", "Save it as CSV")
             else:
-                yield from _text(source.name, _chunks(source, file, dialect.encoding, size or BLOCK), dialect, usual)
+                yield from _text(source.name, _runs(source, file, dialect.encoding, size or BLOCK), dialect, usual)
     except UnicodeError as error:
         way_out = "Set `encoding` (cp1252 or utf-16, say), or save it as UTF-8"
         raise source.error(f"is not {dialect.encoding} text ({getattr(error, 'reason', error)})", way_out) from None
@@ -145,7 +145,7 @@ def _plain(kind: Any) -> Any:
     return pa.large_string() if kind == pa.string_view() else pa.large_binary() if kind == pa.binary_view() else kind
 
 
-def _chunks(source: Source, file: Any, encoding: str, size: int) -> Iterator[str]:
+def _runs(source: Source, file: Any, encoding: str, size: int) -> Iterator[str]:
     """Text in runs of whole rows, with plain line ends."""
     reader = io.TextIOWrapper(file, "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding)
     text = reader.read(size)
@@ -162,18 +162,18 @@ def _chunks(source: Source, file: Any, encoding: str, size: int) -> Iterator[str
         text = reader.read(size)
 
 
-def _text(name: str, chunks: Iterator[str], dialect: Dialect, usual: Sequence[str]) -> Iterator[Block | Lines]:
-    text = next(chunks, "")
+def _text(name: str, runs: Iterator[str], dialect: Dialect, usual: Sequence[str]) -> Iterator[Block | Lines]:
+    text = next(runs, "")
     if re.match(r'\s*\{\s*"', text):
-        table, line_of = read_json_lines(name, "".join([text, *chunks]))
+        table, line_of = read_json_lines(name, "".join([text, *runs]))
         yield Block(table, lambda row: f"{name}, line {line_of(row)}")
         return
     layout = sniff(text, name, dialect)
     if not layout.named and len(usual) == len(layout.names):
         layout = layout._replace(names=list(usual), named=True)
-    text, line = "".join(text.split("\n", layout.skip)[layout.skip :]) or next(chunks, ""), 1 + layout.skip
+    text, line = "".join(text.split("\n", layout.skip)[layout.skip :]) or next(runs, ""), 1 + layout.skip
     while text:
-        following = next(chunks, "")
+        following = next(runs, "")
         if not following and (text[-1] != "\n" or text[-2:-1].isspace()):
             text = text.rstrip("\n " if len(layout.names) == 1 else "\n") + "\n"
         lines = Lines(name, text, line, layout)

@@ -85,7 +85,7 @@ def _grouped(
     lists = [*_columns_of(recipes, "rows"), *_columns_of(recipes, "row")]
     whole_rows = any(recipe.reads == "row" and not recipe.columns for recipe in recipes.values())
     block, varying = items.group(block, keys, lists, keep_varying=whole_rows)
-    for name in (name for name in (*uses.locating, *uses.describing) if name in varying):
+    if name := next((name for name in (*uses.locating, *uses.describing) if name in varying), None):
         raise UsageError(f'Column "{name}" changes within a group of `group_by`, but must have one value per item.')
     if varying:
         tell(f"Columns that change within a group are not kept: {some(varying, 8)}.")

@@ -42,7 +42,7 @@ class Listing:
     sources: dict[str, np.ndarray]  # by field, the number of each item's file; -1 for a bad item
     segments: dict[str, np.ndarray]  # by field, each item's start and end in seconds; NaN is the recording's end
     failures: Failures
-    origins: np.ndarray | None = None  # where items are chunks, the number of the recording of each
+    recordings: np.ndarray | None = None  # where items are chunks, the number of the recording of each
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -60,5 +60,5 @@ class Listing:
             sources={name: each[rows] for name, each in self.sources.items()},
             segments={name: each[rows] for name, each in self.segments.items()},
             failures=Failures({at: self.failures[rows[at]] for at in bad}),
-            origins=None if self.origins is None else self.origins[rows],
+            recordings=None if self.recordings is None else self.recordings[rows],
         )

@@ -35,7 +35,7 @@ def respelt(block: Block, needed: list[str], optional: list[str], from_table: bo
     names = list(block.names)
     for name in (*needed, *optional):
         if found := find_column(name, names):
-            names[names.index(found)] = name
+            names[names.index(found)] = found if name in ("id", "split") and found in (*needed, *optional) else name
         elif name in needed:
             hint = 'Set `source` to the column of file paths, as in "{file}". ' * (name == "path")
             hint += "If the table has no header, set `items.names`." if from_table else "`items.pattern` adds columns."

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from featcache.inputs import items
 from featcache.inputs.numbers import numbers
+from featcache.inputs.series import cell_message
 from featcache.inputs.tables import Block
 from featcache.listing.model import Failures
 
@@ -27,7 +28,7 @@ def segments_of(recipe: Any, block: Block, failures: Failures) -> np.ndarray:
         if not isinstance(time, str):
             return np.full(len(block.table), np.nan if time is None else time)
         values, problems = numbers(block.table[time], block)
-        failures.add(np.array(list(problems)), lambda row: f'{block.where(row)}, column "{time}": {problems[row]}.')
+        failures.add(np.array(list(problems)), lambda row: cell_message(block.where(row), time, problems[row]))
         return values
 
     starts = np.nan_to_num(seconds(recipe.start), posinf=-1)

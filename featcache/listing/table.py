@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from featcache.arrow import is_text
 from featcache.config import listed
 from featcache.errors import DataError, UsageError
 from featcache.inputs import items
 from featcache.inputs.files import Source
 from featcache.inputs.jsonlines import as_column
-from featcache.inputs.layout import Dialect
 from featcache.inputs.lines import Lines
 from featcache.inputs.tables import Block, as_block, first_block, read_parts, typed_block
 from featcache.listing.model import Failures
@@ -38,6 +38,8 @@ def read_items(request: Request, floats: Sequence[str]) -> tuple[Block, Failures
         blocks += own
     if not sum(len(block.table) for block in blocks):
         raise DataError(f"{name} has no rows. If its only line is data, set `items.names`.")
+    if any(block.is_text for block in blocks):  # so that a label is the same in every table
+        blocks = [block if block.is_text else _trimmed(block) for block in blocks]
     block = items.concatenate(blocks)
     named = [name for name in block.names if not name.startswith(("Unnamed: ", "__index_level_"))]
     return replace(block, table=block.table.select(named)), Failures()
@@ -49,7 +51,7 @@ def first_rows(request: Request) -> dict[str, Block]:
         if frame is not None:
             return {name: typed_block(_arrow(frame), name)}
         with Source(str(request.base / name), name) as source:
-            if block := first_block(source, Dialect.of(request.config.items)):
+            if block := first_block(source, request.config.items):
                 return {name: block}
     return {}
 
@@ -69,14 +71,18 @@ def _blocks(request: Request, name: str, frame: Any, floats: Sequence[str], usua
         if not isinstance(part, Lines):
             return block
         part.forget()
-        columns = [pc.utf8_trim_whitespace(each) if items.is_text(each.type) else each for each in block.table.columns]
-        return replace(block, table=pa.table(columns, block.names))
+        return _trimmed(block)
 
     if frame is not None:
         return [typed_block(_arrow(frame), name)]
-    dialect = Dialect.of(request.config.items)
+    dialect = request.config.items
     with Source(str(request.base / name), name) as source, threads() as pool:
         return [block for block in pool.map(parsed, read_parts(source, dialect, usual)) if len(block.table)]
+
+
+def _trimmed(block: Block) -> Block:
+    columns = [pc.utf8_trim_whitespace(each) if is_text(each.type) else each for each in block.table.columns]
+    return replace(block, table=pa.table(columns, block.names))
 
 
 def _files(request: Request) -> tuple[Block, Failures]:

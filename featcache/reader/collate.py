@@ -14,6 +14,7 @@ from featcache.reader import buffers
 from featcache.reader.batches import read_batches, too_long
 from featcache.reader.tree import Tree
 from featcache.reader.view import Part, Unread, with_pads
+from featcache.store.files import LARGE_READ
 from featcache.store.scaler import per_field
 
 ARRAYS, NUMBERS = (torch.Tensor, np.ndarray), (int, float, np.number, np.bool_)
@@ -105,14 +106,14 @@ def _layout(batch: np.ndarray) -> tuple[Any, ...]:
 
 def _stacked(values: list[Any], lengths: list[int], width: int) -> Any:
     """`[items, width, ...]`, in a dtype that holds them all. Beyond its length, an item's rows hold anything."""
+    small = values[0].nbytes * len(values) < LARGE_READ  # a large batch is better off in used memory
+    if small and min(lengths) == width and set(map(type, values)) == {torch.Tensor}:
+        return torch.stack(values)
     arrays = list(map(_as_array, values))
     shape, dtypes = (len(arrays), width, *arrays[0].shape[1:]), {array.dtype for array in arrays}
     out: Any
     if len(dtypes) == 1 and isinstance(arrays[0], np.ndarray):
         out = buffers.empty(shape, arrays[0].dtype)
-        if min(lengths) == width:
-            np.concatenate(arrays, out=out.reshape(len(arrays) * width, *shape[2:]))
-            return out
     else:
         arrays = [_as_tensor(array.copy() if isinstance(array, np.ndarray) else array) for array in arrays]
         out = arrays[0].new_empty(shape, dtype=functools.reduce(torch.promote_types, {each.dtype for each in arrays}))

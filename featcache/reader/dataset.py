@@ -74,7 +74,7 @@ class FeatureDataset(View):
             return None
         rows = self._cache.split_rows(self.split)
         if self._in_time:
-            rows = rows[self._cache.spans(next(iter(self._cache.description.fields)), rows, self.split).lengths > 0]
+            rows = rows[self._cache.spans(self._cache.description.lead, rows, self.split).lengths > 0]
         if where is not None and not len(rows := select(self._cache, rows, where)):
             inside = f' of split "{self.split}"' if self.split else ""
             shown = repr(where) if isinstance(where, Mapping) else "the mask"

@@ -3,12 +3,14 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
 from itertools import pairwise
 from threading import current_thread
 from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from featcache.reader.batches import read_batches
 from featcache.reader.collate import Collate
@@ -19,10 +21,10 @@ from featcache.reader.view import Draw, Part, Pick, View, own_getitem
 from featcache.store.scaler import per_field
 
 # Small batches are read several at a time, which spreads the fixed costs of a read.
-CHUNK_BYTES, CHUNK_ITEMS = 1 << 24, 16384
-THREADS = 2  # each reads a chunk ahead of the loop
+READ_BYTES, READ_ITEMS = 1 << 24, 16384
+THREADS = 2  # each has one read ahead of the loop
 
-Chunk = tuple[Iterable[dict[str, Any]], int]  # batches, and their size in bytes
+Read = tuple[Iterable[dict[str, Any]], int]  # batches, and their size in bytes
 
 
 class Loader(Batches):
@@ -73,9 +75,8 @@ class Loader(Batches):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         epoch, ranks = self._begin()
-        # A new thread would pin on the first GPU, whichever this rank uses.
-        device = (torch.cuda.set_device, (torch.cuda.current_device(),)) if self._pin else ()
-        threads = ThreadPoolExecutor(THREADS, "featcache-loader", *device)
+        device = torch.cuda.current_device() if self._pin else None
+        threads = ThreadPoolExecutor(THREADS, "featcache-loader", partial(_start_thread, _openmp(), device))
         try:
             read = self._read_items if self._by_item else self._read_batches
             yield from self._counted(_ahead(threads, read, epoch, ranks))
@@ -85,13 +86,13 @@ class Loader(Batches):
     def _locate(self, view: View, indices: np.ndarray, salts: np.ndarray) -> Pick:
         return view._locate(indices, salts if self._plan.shuffle else None)
 
-    def _read_batches(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Chunk:
+    def _read_batches(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Read:
         routes = self._datasets.route(indices)
         parts = [Part(view, where, self._locate(view, own, salts[where])) for view, where, own in routes]
         batches, size = read_batches(parts, sizes, self._pad_to)
         return list(map(_pinned, batches)) if self._pin else batches, size
 
-    def _read_items(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Chunk:
+    def _read_items(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Read:
         """The user's code runs as the loop asks for a batch, in its thread, so that seeding makes it repeatable."""
         sources: list[Iterator[Any]] = []  # of the items of each dataset
         owners, size, opaque = np.zeros(len(indices), int), 0, self._datasets.opaque
@@ -121,19 +122,33 @@ class Loader(Batches):
         return f"Loader({len(self):,} batches of {self._plan.n:,} items, {size}, epoch {self.epoch})"
 
 
-def _ahead(threads: ThreadPoolExecutor, read: Callable[..., Chunk], epoch: Epoch, ranks: list[int]) -> Iterator[Any]:
+@cache
+def _openmp() -> ThreadpoolController:
+    """The libraries whose limit holds for one thread only."""
+    return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
+
+
+def _start_thread(openmp: ThreadpoolController, device: int | None) -> None:
+    """Each thread would have a team of OpenMP threads beside the training's own, and would pin on the first GPU."""
+    torch.get_num_threads()  # torch sets a thread's limit at its first call, which must not undo this one
+    openmp.limit(limits=1)
+    if device is not None:
+        torch.cuda.set_device(device)
+
+
+def _ahead(threads: ThreadPoolExecutor, read: Callable[..., Read], epoch: Epoch, ranks: list[int]) -> Iterator[Any]:
     """Batches, read ahead and several at a time. How many is learned from those before."""
 
-    def chunk(first: int, steps: int) -> tuple[Iterable[Any], int]:
+    def several(first: int, steps: int) -> tuple[Iterable[Any], int]:
         indices, salts, sizes = epoch.take(first, first + steps, ranks)
         batches, size = read(indices, salts, sizes)
-        return batches, max(1, int(len(sizes) * min(CHUNK_BYTES / (size + 1), CHUNK_ITEMS / len(indices), 8)))
+        return batches, max(1, int(len(sizes) * min(READ_BYTES / (size + 1), READ_ITEMS / len(indices), 8)))
 
     ahead: deque[Future[tuple[Iterable[Any], int]]] = deque()
     step, steps = epoch.first, 1
     while ahead or step < epoch.steps:
         while len(ahead) < THREADS and step < epoch.steps:
-            ahead.append(threads.submit(chunk, step, steps))
+            ahead.append(threads.submit(several, step, steps))
             step += steps
         batches, steps = ahead.popleft().result()
         yield from batches

@@ -51,7 +51,7 @@ class Shuffle:
         return values
 
 
-class Plan:
+class BatchPlan:
     """Batches of `batch_size` items, or of up to `max_frames` padded frames. `weights` draws with replacement."""
 
     def __init__(
@@ -156,7 +156,7 @@ class Plan:
 class Epoch:
     """The steps of one epoch. `done` lists the (world size, steps) already taken, for a resume."""
 
-    def __init__(self, plan: Plan, seed: int, epoch: int, world: int, done: Sequence[Sequence[int]] = ()) -> None:
+    def __init__(self, plan: BatchPlan, seed: int, epoch: int, world: int, done: Sequence[Sequence[int]] = ()) -> None:
         self._plan, self._random = plan, np.random.default_rng([seed, epoch])
         self._salt = self._random.integers(0, 2**63, dtype=np.uint64)
         self._order = plan.order(self._random)
@@ -170,9 +170,9 @@ class Epoch:
     def _deal(self, runs: list[Run], world: int) -> None:
         self._runs = np.array(self._plan.deal(runs, world), np.int64).reshape(-1, 4)
         self._ends = np.cumsum(self._runs[:, 2])
-        self.world, self.first, self.steps = world, 0, int(self._runs[:, 2].sum()) // world
-        # Where batches are left over, which only `drop_last` allows, each epoch leaves out others.
         total = int(self._runs[:, 2].sum())
+        self.world, self.first, self.steps = world, 0, total // world
+        # Where batches are left over, which only `drop_last` allows, each epoch leaves out others.
         self._shift = int(self._random.integers(total)) if self._plan.shuffle and total % world else 0
         self._steps = Shuffle(self.steps, self._random) if self._plan.shuffle else None
 
@@ -205,6 +205,6 @@ def _longest_first(lengths: np.ndarray) -> np.ndarray:
 
 def padding(lengths: np.ndarray, batch_size: int, grouped: bool) -> float:
     """The share of an epoch's frames that would be padding, in length-grouped or in random batches."""
-    epoch = Epoch(Plan(lengths if grouped else np.ones_like(lengths), batch_size, None), 0, 0, 1)
+    epoch = Epoch(BatchPlan(lengths if grouped else np.ones_like(lengths), batch_size, None), 0, 0, 1)
     items, _, sizes = epoch.take(0, epoch.steps, [0])
     return 1 - lengths.sum() / max((np.maximum.reduceat(lengths[items], np.cumsum(sizes) - sizes) * sizes).sum(), 1)

@@ -11,7 +11,7 @@ import xxhash
 from torch.utils.data import Dataset
 
 from featcache.errors import UsageError
-from featcache.reader.plan import Epoch, Plan
+from featcache.reader.plan import BatchPlan, Epoch
 from featcache.reader.tree import Tree
 from featcache.reader.view import Draw, check_whole
 from featcache.store.scaler import per_field
@@ -75,7 +75,7 @@ class Batches:
             None if weights is None else _as_weights(tree.weights(weights) if tree else weights, len(lengths), shuffle)
         )
         size, budget = (int(limit), None) if max_frames is None else (None, int(limit))
-        self._plan = Plan(lengths, size, budget, shuffle, weights, drop_last)
+        self._plan = BatchPlan(lengths, size, budget, shuffle, weights, drop_last)
         # No attribute may be called `batch_size`: Lightning would rebuild the sampler, and Accelerate drop items.
         self._settings: dict[str, Any] = {
             "seed": int(seed),
@@ -85,7 +85,7 @@ class Batches:
         }
         self._settings |= {"drop_last": drop_last, "pad_to": (pad_to or {}).get(field)}
         self._settings["weights"] = None if weights is None else xxhash.xxh3_64_hexdigest(weights.data)
-        self.seed, self.epoch = seed, 0
+        self.epoch = 0
         self._resumed: list[list[int]] = []  # (world size, steps) taken in this epoch before a resume
         self._taken, self._world, self._finished, self._pass = 0, 1, False, 0
 
@@ -120,7 +120,7 @@ class Batches:
         len(self)
         self.set_epoch(self.epoch + self._spent)
         ranks, self._world = self._ranks()
-        return Epoch(self._plan, self.seed, self.epoch, self._world, self._resumed), ranks
+        return Epoch(self._plan, self._settings["seed"], self.epoch, self._world, self._resumed), ranks
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
         mine = self._pass  # a newer pass takes over the count

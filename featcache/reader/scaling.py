@@ -30,7 +30,7 @@ class Scaling:
             if isinstance(kind, Scaler):
                 if by is not None:
                     raise UsageError('`scale_by` fits its own scalers, so `scale` must be "standard" or "minmax".')
-                if len(kind.offset) != (channels := (fields[name].shape or (1,))[0]):
+                if len(kind.offset) != (channels := fields[name].channels):
                     raise UsageError(f'The scaler has {len(kind.offset)} channels, and field "{name}" has {channels}.')
             elif kind not in SCALES:
                 raise unknown("scale", kind, SCALES)
@@ -61,13 +61,15 @@ class Scaling:
 
     def _fit_groups(self, by: str, field: str, kind: str | None) -> tuple[list[Any], np.ndarray, list[Any]]:
         """A group is fitted on its training data. One that has none, such as a new speaker, on its selected items."""
+        import pyarrow.compute as pc
+
         cache = self._cache
         cache.description.field(field)
         if by not in cache.public:
             raise unknown("column", by, cache.public)
         in_use = self._scale.get(field)
         kind = kind or (in_use if isinstance(in_use, str) else "standard")
-        encoded = cache.column(by).dictionary_encode(null_encoding="encode")
+        encoded = pc.dictionary_encode(cache.column(by), null_encoding="encode")
         codes, selected = encoded.indices.to_numpy(), cache.split_rows(None) if self._rows is None else self._rows
         first = next(iter(cache.description.splits)) if cache.description.time_split else None
         train = TRAIN if TRAIN in cache.description.splits else first

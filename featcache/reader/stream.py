@@ -15,7 +15,7 @@ from featcache.reader.sampler import process_group, stated_ranks
 from featcache.reader.view import Draw, View, item_bytes
 
 MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
-CHUNK_BYTES, CHUNK_ITEMS = 1 << 21, 1024
+READ_BYTES, READ_ITEMS = 1 << 21, 256
 
 
 class StreamDataset(IterableDataset[dict[str, Any]]):
@@ -87,7 +87,7 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
             if self.shuffle and self.dataset._crop:
                 indices = list(map(Draw.of, indices, random.integers(2**63, size=len(indices)).tolist()))
             items = list(self.dataset.__getitems__(indices))
-            done, step = done + step, min(max(CHUNK_BYTES // (item_bytes(items[0]) + 1), 1), 2 * step, CHUNK_ITEMS)
+            done, step = done + step, min(max(READ_BYTES // (item_bytes(items[0]) + 1), 1), 2 * step, READ_ITEMS)
             yield from items
 
     def _order(self, share: range, random: np.random.Generator) -> np.ndarray | Shuffle:

@@ -51,7 +51,7 @@ class WindowDataset(View):
             ids = some(self._columns.take(rows[windows == 0][:1000])["id"])
             warnings.warn(f"{count(self.too_short, 'item')} too short for one window: {ids}.", stacklevel=2)
         self._rows, self._windows, self._ends = rows, windows, np.cumsum(windows)
-        self._origins = firsts - (self._ends - windows) * stride  # of window number 0, were it in this item
+        self._first_starts = firsts - (self._ends - windows) * stride  # of window number 0, were it in this item
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -63,7 +63,7 @@ class WindowDataset(View):
 
     def _locate(self, indices: np.ndarray, salts: np.ndarray | None) -> Pick:
         items = self._ends.searchsorted(indices, "right")
-        rows, starts = self._rows[items], self._origins[items] + indices * self.stride
+        rows, starts = self._rows[items], self._first_starts[items] + indices * self.stride
         spans = {}
         for name, ratio in self._ratios.items():
             whole = self._cache.spans(name, rows)

@@ -11,7 +11,6 @@ from featcache.arrow import to_numpy
 from featcache.errors import DataError, count, some
 from featcache.inputs.files import NO_FILE, Source, stamp
 from featcache.store.cache import Cache
-from featcache.store.description import TRAIN
 from featcache.store.moments import COUNT, HIGH, LOW
 from featcache.store.sources import load_sources
 
@@ -141,7 +140,7 @@ def _constant_channels(cache: Cache, name: str) -> Iterator[Finding]:
         constant = np.flatnonzero((moments[COUNT] != 1) & ~(moments[HIGH] > moments[LOW]))
         names = some(np.array(field.channel_names, object)[constant], 8)
         message = f'"{name}" has {count(len(constant), "constant channel")} in training: {names}'
-        rows = cache.split_rows(TRAIN if cache.description.splits else None) if len(constant) else constant
+        rows = cache.split_rows(cache.description.training_split) if len(constant) else constant
         yield _finding(cache, "constant channel", rows, message)
 
 

@@ -79,7 +79,7 @@ def _cache(cache: Cache) -> dict[str, Any]:
         }
         for name, field in description.fields.items()
     }
-    lengths = cache.array(f"{next(iter(fields))}_length")
+    lengths = cache.array(f"{description.lead}_length")
     sample = lengths[np.linspace(0, len(lengths) - 1, min(len(lengths), PADDING_SAMPLE)).astype(int)]
     return {
         "path": str(cache.path),

@@ -96,7 +96,7 @@ def _time(about: Field) -> tuple[float, str]:
 
 
 def _most_rows(about: Field) -> int:
-    return MOST_VALUES // (about.shape or (1,))[0] + 1
+    return MOST_VALUES // about.channels + 1
 
 
 def _lengths(axis: Any, name: str, lengths: np.ndarray, about: Field) -> None:

@@ -91,7 +91,7 @@ class Cache:
     def spans(self, field: str, rows: np.ndarray, split: str | None = None) -> Spans:
         """What `split` holds of `field` in these items."""
         lengths = self.array(f"{field}_length")[rows]
-        lead, shares = next(iter(self.description.fields)), self.description.time_split
+        lead, shares = self.description.lead, self.description.time_split
         ratio = self.description.ratio(field, lead)
         if split is None or not shares or ratio is None:
             return Spans(rows, np.zeros(len(rows), np.int64), lengths)
@@ -121,7 +121,7 @@ class Cache:
     def moments(self, field: str, spans: Spans, run: Callable[..., Iterator[Any]] = map) -> np.ndarray:
         """The moments of the spans: stored ones for whole long items, a scan for the rest. `run` is a `map`."""
         about = self.description.fields[field]
-        channels = about.shape[0] if about.shape else 1
+        channels = about.channels
         step = SCAN_BYTES // (40 * channels) + 1
 
         def fetch(rows: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ class Field(msgspec.Struct, dict=True):
     pad_value: float = 0
     gain: float | None = None  # turns stored integers into the floats that they stand for
     rate: float | None = None  # rows per `clock` unit
-    clock: str | None = None  # fields on one clock are cut together: "seconds", or the table that they share
+    clock: str | None = None  # fields on one clock are cut together: "seconds", or the first field as long
     statistics: list[list[float | None]] | None = None  # moments of the training rows
 
     @cached_property
@@ -42,16 +42,20 @@ class Field(msgspec.Struct, dict=True):
         return widen(stored) if self.dtype == "float16" else stored
 
     @property
+    def channels(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    @property
     def channel_names(self) -> list[str]:
         """The columns that the channels came from, or else their numbers."""
-        columns, channels = self.recipe.get("columns"), (self.shape or (1,))[0]
+        columns, channels = self.recipe.get("columns"), self.channels
         columns = [columns] if isinstance(columns, str) else columns or []
         own = len(columns) == channels and self.recipe["kind"] != "python"
         return columns if own else list(map(str, range(channels)))
 
     @cached_property
     def row_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize * (self.shape[0] if self.shape else 1)
+        return np.dtype(self.dtype).itemsize * self.channels
 
 
 class ShardEntry(msgspec.Struct, gc=False):
@@ -82,6 +86,16 @@ class Description(msgspec.Struct):
     skipped: list[Failure]
     manifest: Annotated[str, msgspec.Meta(pattern=r"^manifest-[0-9a-f]+\.arrow$")]
     shards: list[ShardEntry]
+
+    @property
+    def lead(self) -> str:
+        """The first field."""
+        return next(iter(self.fields))
+
+    @property
+    def training_split(self) -> str | None:
+        """What scalers are fitted on. None is every item."""
+        return TRAIN if self.splits else None
 
     def field(self, name: str) -> Field:
         if name not in self.fields:

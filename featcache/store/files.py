@@ -17,6 +17,7 @@ from featcache.errors import CacheError
 from featcache.store.description import ShardEntry
 
 SMALL_SPAN = 16384  # bytes below which a system call per span costs more than the copy
+LARGE_READ = 1 << 20
 FEW_SPANS = 48  # up to here, sorting and joining them costs more than it saves
 
 
@@ -38,8 +39,8 @@ else:
 
 
 @dataclass(eq=False)
-class _Listing:
-    folder: Path
+class _Folder:
+    path: Path
     entries: list[ShardEntry]
 
 
@@ -48,9 +49,9 @@ class _OpenShard:
 
     descriptor = -1
 
-    def __init__(self, listing: "_Listing", number: int) -> None:
-        entry = listing.entries[number]
-        self.path, self.size, self.lock = f"{listing.folder}{os.sep}{entry.name}", entry.size, threading.Lock()
+    def __init__(self, folder: "_Folder", number: int) -> None:
+        entry = folder.entries[number]
+        self.path, self.size, self.lock = f"{folder.path}{os.sep}{entry.name}", entry.size, threading.Lock()
         try:
             self.descriptor = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         except FileNotFoundError:
@@ -96,10 +97,10 @@ _open = lru_cache(MOST_OPEN)(_OpenShard)
 
 
 class ShardFiles:
-    """The shards of one cache. Reads go through the kernel, so a cut file is an error instead of a crash."""
+    """The shards of one cache. Small spans of one size are gathered from maps; all others are read with `preadv`."""
 
     def __init__(self, folder: Path, entries: list[ShardEntry]) -> None:
-        self._shard = partial(_open, _Listing(folder, entries))
+        self._shard = partial(_open, _Folder(folder, entries))
         self.data_offsets = np.array([entry.data_offset for entry in entries], dtype=np.int64)
         self._sizes = np.array([entry.size for entry in entries], dtype=np.int64)
         self._cold, self._small = False, np.min_scalar_type(len(entries))
@@ -150,7 +151,9 @@ class ShardFiles:
         interface = {"version": 3, "data": (low, False), "shape": (high - low,), "typestr": "|u1"}
         memory, places = np.asarray(SimpleNamespace(__array_interface__=interface)), starts[shards] - low + positions
         torch = sys.modules.get("torch")
-        if torch and len(raw) == size * len(targets) and (targets[1:] > targets[:-1]).all():  # one copy, not two
+        if (
+            torch and LARGE_READ <= len(raw) == size * len(targets) and (targets[1:] > targets[:-1]).all()
+        ):  # one copy, not two
             source = torch.from_numpy(np.ndarray((high - low - size + 1, size), np.uint8, memory, strides=(1, 1)))
             torch.index_select(source, 0, torch.from_numpy(places), out=torch.from_numpy(raw).view(-1, size))
         else:

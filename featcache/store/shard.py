@@ -142,7 +142,7 @@ class ShardWriter:
             self._crc = crc32(data, self._crc)
 
     def _begin(self, name: str) -> None:
-        self._name, self._header, self._crc = name.encode(), self._size, 0
+        self._name, self._header = name.encode(), self._size
         padding = -(self._size + 30 + len(name) + 20 + 4) % ALIGNMENT
         extra = struct.pack("<HHQQ2sH", 1, 16, 0, 0, b"FB", padding) + bytes(padding)
         self._write(b"PK\3\4" + _entry(0, self._name, extra) + self._name + extra)

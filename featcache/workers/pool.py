@@ -47,7 +47,7 @@ def run_tasks(pool: Pool, scratch: Path, tasks: list[Wants]) -> Generator[Receip
             trials += 1
             if suspect.any() and not any(list(pool([(scratch, f"trial-{trials}", wants[suspect], False)]))):
                 reason = (
-                    f"{next(wants[suspect].jobs()).name} killed its worker, also when tried alone: a decoder or "
+                    f"{next(wants[suspect].errands()).name} killed its worker, also when tried alone: a decoder or "
                     "function crashed, or memory ran out. Check the file, or cut it with `items.chunk`."
                 )
                 culprits[task] |= dict.fromkeys(wants.numbers[suspect].tolist(), reason)

@@ -1,4 +1,4 @@
-"""What workers are asked for. A want is one field of one item; a job is all the wants of one input."""
+"""What workers are asked for. A want is one field of one item; an errand is all the wants of one input."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -22,7 +22,7 @@ def key_of(digest: str, segment: Segment | None) -> str:
 Row = tuple[str, str, dict[str, Any]]  # an input from the item table: its name, its digest and its cells
 
 
-class Job(msgspec.Struct, gc=False):
+class Errand(msgspec.Struct, gc=False):
     number: int
     name: str
     wants: list[tuple[int, str, Segment | None]]  # each one's number, recipe's fingerprint and part of the input
@@ -65,7 +65,7 @@ class Wants:
         """Where the wants of each input begin."""
         return np.flatnonzero(np.diff(self.inputs, prepend=-1))
 
-    def jobs(self) -> Iterator[Job]:
+    def errands(self) -> Iterator[Errand]:
         segments, cut = np.full(len(self), None), ~np.isnan(self.segments[:, 0])
         segments[cut] = np.fromiter(as_segments(self.segments[cut]), object)
         wants, firsts = list(zip(self.numbers.tolist(), self.fingerprints, segments)), self.firsts()
@@ -74,6 +74,6 @@ class Wants:
             firsts.tolist(), ends, own.inputs.tolist(), own.origins, own.stamps.tolist()
         ):
             if isinstance(origin, tuple):
-                yield Job(number, origin[0], wants[first:end], None, None, *origin[1:])
+                yield Errand(number, origin[0], wants[first:end], None, None, *origin[1:])
             else:
-                yield Job(number, origin, wants[first:end], located(self.base, origin), tuple(stamp))
+                yield Errand(number, origin, wants[first:end], located(self.base, origin), tuple(stamp))

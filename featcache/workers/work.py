@@ -16,7 +16,7 @@ from featcache.features.base import Compute, Input, Recipe
 from featcache.inputs.files import stamp
 from featcache.store.shard import Shard, ShardWriter
 from featcache.workers.shipping import unpack
-from featcache.workers.wants import Job, Wants
+from featcache.workers.wants import Errand, Wants
 
 RECIPES = "recipes.pickle"  # in the scratch folder, beside `<fingerprint>.npy`: the stored keys, sorted
 
@@ -67,12 +67,12 @@ class Output:
         self._writers: dict[tuple[Any, ...], ShardWriter] = {}
         self._done: set[tuple[str, str]] = set()
 
-    def make(self, job: Job, fingerprint: str, key: str, item: Input) -> None:
+    def make(self, errand: Errand, fingerprint: str, key: str, item: Input) -> None:
         """Compute one field of one item and append it, unless it is stored."""
         workshop = self._workshop
         if (fingerprint, key) in self._done or workshop.is_stored(fingerprint, key):
             return
-        blocks = _unchanged(job, workshop.computer(fingerprint)(item))
+        blocks = _unchanged(errand, workshop.computer(fingerprint)(item))
         first = next(blocks)
         layout = fingerprint, first.dtype, first.shape[1:]
         if layout not in self._writers:
@@ -99,34 +99,34 @@ def run_task(scratch: Path, task: str, wants: Wants, keep: bool = True) -> Recei
         except FileExistsError:
             return None
         output = stack.enter_context(closing(Output(workshop)))
-        for job in wants.jobs():
-            marker[:] = job.number.to_bytes(8)
-            _run_job(job, output, scratch, receipt)
+        for errand in wants.errands():
+            marker[:] = errand.number.to_bytes(8)
+            _run_errand(errand, output, scratch, receipt)
         receipt.shards.extend(output.finish() if keep else ())
     return receipt
 
 
-def _run_job(job: Job, output: Output, scratch: Path, receipt: Receipt) -> None:
+def _run_errand(errand: Errand, output: Output, scratch: Path, receipt: Receipt) -> None:
     try:
-        for number, fingerprint, key, item in job.inputs(scratch):
+        for number, fingerprint, key, item in errand.inputs(scratch):
             try:
-                output.make(job, fingerprint, key, item)
+                output.make(errand, fingerprint, key, item)
             except DataError as error:
                 receipt.failures[number] = str(error)
             except MemoryError:
                 way_out = "Use fewer jobs, or cut it with `items.chunk`"
-                receipt.failures[number] = f"{job.name} needs more memory than there is. {way_out}."
+                receipt.failures[number] = f"{errand.name} needs more memory than there is. {way_out}."
     except DataError as error:  # the file cannot be read at all
-        receipt.failures.update((number, str(error)) for number, _, _ in job.wants)
-    if job.path and job.digest:
-        receipt.digests[job.number] = job.digest
+        receipt.failures.update((number, str(error)) for number, _, _ in errand.wants)
+    if errand.path and errand.digest:
+        receipt.digests[errand.number] = errand.digest
 
 
-def _unchanged(job: Job, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+def _unchanged(errand: Errand, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     """A result counts only if its file is as it was listed: it is then what was hashed, and not half-written."""
     yield from blocks
-    if job.path and stamp(job.path) != job.stamp:
-        raise DataError(changed_text(job.name))
+    if errand.path and stamp(errand.path) != errand.stamp:
+        raise DataError(changed_text(errand.name))
 
 
 def changed_text(name: object) -> str:
