@@ -67,7 +67,8 @@ def _pool(plan: Plan, writer: Writer, workers: int, scheduler: str | None) -> Ab
 
         sample = plan.files.present(np.arange(0, len(plan.files), len(plan.files) // 8 + 1))
         return cluster(scheduler, [str(writer.scratch), *sample.values()])
-    return pool.processes(workers, plan.runs_user_code, any(r.reads == "series" for r in recipes.values()))
+    own_function = any(recipe.kind == "python" for recipe in recipes.values())
+    return pool.processes(workers, own_function, any(recipe.reads == "series" for recipe in recipes.values()))
 
 
 @contextmanager

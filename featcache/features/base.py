@@ -1,7 +1,6 @@
 """What all kinds of field share. A kind is one frozen model: its settings and its computation."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -22,8 +21,7 @@ Time = str | float | None  # seconds, or the column that holds them
 TIMES = ("start", "end", "duration")
 
 
-@dataclass
-class Input:
+class Input(msgspec.Struct, gc=False):
     """What one item's field is computed from, and the facts learned on the way."""
 
     name: str
@@ -31,7 +29,7 @@ class Input:
     recording: Recording | None = None
     segment: Segment | None = None
     given: Any = None  # a table row, or a series that is already in memory
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = {}
 
     def audio(self, rate: int, channel: int | None) -> Signal:
         if self.recording is None:

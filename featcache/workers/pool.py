@@ -69,7 +69,7 @@ def in_process(scratch: Path, recipes: dict[str, Recipe]) -> Iterator[Pool]:
 
 
 @contextmanager
-def processes(workers: int, user_code: bool, reads_tables: bool) -> Iterator[Pool]:
+def processes(workers: int, own_function: bool, reads_tables: bool) -> Iterator[Pool]:
     from joblib.externals.loky.process_executor import BrokenProcessPool
     from joblib.parallel import LokyBackend
 
@@ -79,13 +79,13 @@ def processes(workers: int, user_code: bool, reads_tables: bool) -> Iterator[Poo
         def terminate(self) -> None:
             """joblib would keep the workers, with their models and their old copies of the user's modules."""
             if self._workers is not None:
-                self._workers.terminate(kill_workers=not user_code)  # user code may have files to flush
+                self._workers.terminate(kill_workers=not own_function)  # a function may have files to flush
                 self._workers = None
 
     def pool(calls: list[tuple[Any, ...]]) -> Iterator[Receipt | None]:
         start = {
             "initializer": _start_worker,
-            "initargs": (os.getpid(), reads_tables and not user_code),
+            "initargs": (os.getpid(), reads_tables and not own_function),
             "max_nbytes": None,
         }
         with suppress(BrokenProcessPool):
