@@ -32,7 +32,9 @@ def drain(batches):
 
 
 def rate(bench, batches, items, before=lambda: None):
-    return items / best(lambda: drain(batches), bench.repeats, before)
+    """An epoch may take a tenth of a second, and the first two pay for fresh memory, so short ones get more runs."""
+    seconds = best(lambda: drain(batches), bench.repeats, before)
+    return items / min(seconds, best(lambda: drain(batches), bench.repeats, before) if seconds < 0.5 else seconds)
 
 
 def evict(folder):

@@ -12,6 +12,7 @@ from helpers import ROOT, build, cli, contents, files_of, make_clips, process, p
 import featcache
 from featcache import BuildError, CacheError, FeatureDataset, UsageError
 from featcache.inputs import audio, decode
+from featcache.store.cache import Cache
 
 CONFIG = {
     "items": {"files": "clips/*.wav", "pattern": "{label}_{speaker}_{take}.wav"},
@@ -390,4 +391,23 @@ def test_train_and_test_folders_are_splits():
         ("test", 1),
         ("train", 0),
         ("train", 1),
+    ]
+
+
+def test_keys_are_those_of_the_first_release():
+    """Else a rebuild would compute everything again, and lose track of moved items' splits."""
+    write("a.wav", np.arange(8000, dtype=np.int16))
+    write("t.csv", "path,end,a,b\na.wav,0.25,1.5,2\na.wav,,3,4\n")
+    found = []
+    for field in ({"kind": "logmel", "end": "end"}, {"kind": "rows", "columns": ["a", "b"]}):
+        build({"items": {"table": "t.csv"}, "fields": {"x": field}})
+        cache = Cache("cache")
+        found += [cache.description.fields["x"].fingerprint[:8], *cache.array("_content").tolist()]
+    assert found == [
+        "1b80ef1d",
+        4004400895603053780,
+        16066196566060651659,
+        "12f884da",
+        1945549231462075106,
+        11884379548488951029,
     ]

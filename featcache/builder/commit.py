@@ -1,7 +1,10 @@
 """Make a new version of a cache visible, all at once or not at all."""
 
 import os
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from featcache.builder.files import Files
@@ -10,8 +13,11 @@ from featcache.builder.writer import Writer, arrow_parts, serialise
 from featcache.process import threads
 from featcache.store.cache import Cache
 from featcache.store.description import Description
+from featcache.store.moments import merge
 from featcache.store.shard import Shard
 from featcache.store.sources import SOURCES
+
+ITEMS_AT_ONCE = 1 << 16
 
 
 def commit(
@@ -25,7 +31,10 @@ def commit(
 ) -> Cache:
     """Write what differs from the last commit, `cache.json` last. `flushed` are the shards that workers just made."""
     content, cache = serialise(manifest, description), Cache(writer.folder, description, manifest)
-    _add_statistics(cache, stock.description)
+    with threads() as pool:
+        written = pool.submit(writer.put, description.manifest, content)
+        _add_statistics(cache, stock.description, pool.map)
+        written.result()
     if not writer.put(SOURCES, files.encoded()) and (stock.rechecked or flushed):
         os.utime(writer.folder / SOURCES)  # its time says when the shards were last known to be whole
     if absent is not None and (len(absent) or stock.absent is not None):
@@ -33,21 +42,27 @@ def commit(
     elif stock.description and stock.description.config["split"] != description.config["split"]:
         (writer.folder / ABSENT).unlink(missing_ok=True)
     safe = stock.committed.keys() | {shard.name for shard in flushed}
-    writer.commit(content, description, [entry.name for entry in description.shards if entry.name not in safe])
+    writer.commit(description, [entry.name for entry in description.shards if entry.name not in safe])
     return cache
 
 
-def _add_statistics(cache: Cache, before: Description | None) -> None:
-    """The moments of each float field's training rows."""
-    description = cache.description
-    train = description.training_split
+def _add_statistics(cache: Cache, before: Description | None, run: Callable[..., Any]) -> None:
+    """The moments of each float field's training rows. `run` is a parallel `map`."""
+    description, train = cache.description, cache.description.training_split
     if train and train not in description.splits:
         return
+
+    def moments(name: str) -> np.ndarray:
+        rows = cache.split_rows(train)
+        parts = np.array_split(rows, len(rows) // ITEMS_AT_ONCE + 1)
+        outer, inner = (run, map) if parts[1:] else (map, run)  # many short items, or a few that may be long
+        return merge(
+            np.stack(list(outer(lambda own: cache.moments(name, cache.spans(name, own, train), inner), parts)))
+        )
+
     same_items = before and (before.manifest, before.time_split) == (description.manifest, description.time_split)
-    with threads() as pool:
-        for name, field in description.fields.items():
-            if before and same_items:
-                field.statistics = before.fields[name].statistics
-            elif field.served.kind == "f":
-                spans = cache.spans(name, cache.split_rows(train), train)
-                field.statistics = cache.moments(name, spans, pool.map).tolist()
+    for name, field in description.fields.items():
+        if before and same_items:
+            field.statistics = before.fields[name].statistics
+        elif field.served.kind == "f":
+            field.statistics = moments(name).tolist()

@@ -43,11 +43,11 @@ class Plan:
             if recipe.reads == "row":
                 self.inputs[name] = len(self.files) + len(self._rows) + np.arange(len(listing))
                 self._rows += _rows(listing, recipe.channel_names)
+        self._row_digests = np.array([*(digest for _, digest, _ in self._rows), ""], KEY)  # and none for input -1
 
     def keys(self, field: str) -> np.ndarray:
         """Each item's key; empty where its content is not known by now."""
-        digests = np.append(self.files.digests, np.array([*(digest for _, digest, _ in self._rows), ""], KEY))
-        digests = digests[self.inputs[field]]
+        digests = np.append(self.files.digests, self._row_digests)[self.inputs[field]]
         if field not in self.listing.segments:
             return digests
         pairs = zip(digests.tolist(), as_segments(self.listing.segments[field]))

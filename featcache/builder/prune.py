@@ -121,7 +121,9 @@ def _repack(cache: Cache, writer: Writer) -> int:
             columns[f"_{name}_moments"][own] = new.moments[places]
     manifest = pa.table({name: columns.get(name, cache.manifest[name]) for name in cache.manifest.column_names})
     description = msgspec.structs.replace(description, shards=entries)
-    writer.commit(serialise(manifest, description), description, [entries[number].name for number in numbers])
+    parts = serialise(manifest, description)
+    writer.put(description.manifest, parts)
+    writer.commit(description, [entries[number].name for number in numbers])
     return len(numbers)
 
 

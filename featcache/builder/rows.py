@@ -3,6 +3,7 @@
 import math
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import xxhash
@@ -55,10 +56,17 @@ def place_rows(plan: Plan, name: str, writer: Writer | None) -> Placed:
     return Placed(*layout, list(shards), shard, offset, length, moments, content, fresh, {"dropped": dropped})
 
 
+@cache
+def _weights(channels: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(0, 2**63, channels, np.uint64) * 2 + 1
+
+
 def _hashes(values: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """64 bits for each item, good enough to follow it to another row of the table."""
     bits = values.view(f"u{values.itemsize}").reshape(len(values), math.prod(values.shape[1:]))
-    weights = np.random.default_rng(0).integers(0, 2**63, bits.shape[1], np.uint64) * 2 + 1
+    rows = mix(bits @ _weights(bits.shape[1]))
+    if len(values) == len(lengths) and lengths.all():  # a row each
+        return mix(rows)
     steps = (np.arange(len(values)) - np.repeat(offsets, lengths)).astype(np.uint64)
-    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mix(mix(bits @ weights) + steps))])
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mix(rows + steps))])
     return sums[offsets + lengths] - sums[offsets]

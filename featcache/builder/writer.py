@@ -45,11 +45,11 @@ class Writer:
         flush(self.folder)
         return True
 
-    def commit(self, manifest_parts: list[Any], description: Description, new_shards: list[str]) -> None:
+    def commit(self, description: Description, new_shards: list[str]) -> None:
+        """Once its manifest is put."""
         for name in new_shards:
             flush(self.folder / "shards" / name)
         flush(self.folder / "shards")
-        self.put(description.manifest, manifest_parts)
         self.put(NAME, [msgspec.json.format(msgspec.json.encode(description), indent=1), b"\n"])
 
 

@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -48,9 +48,11 @@ def _set_up(what: str, make: Callable[[], Any]) -> Any:
 
 def _checked(recipe: Recipe, function: Callable[..., Any], item: Input, *arguments: Any) -> np.ndarray:
     """Call `function`, and make sure that its result is a field."""
-    torch = sys.modules.get("torch")
     try:
-        with torch.no_grad() if torch else nullcontext():
+        if torch := sys.modules.get("torch"):
+            with torch.no_grad():
+                result = function(*arguments)
+        else:
             result = function(*arguments)
         if hasattr(result, "detach"):
             result = result.detach().cpu()
@@ -61,13 +63,14 @@ def _checked(recipe: Recipe, function: Callable[..., Any], item: Input, *argumen
         if getattr(error, "errno", None) == 28:  # a full disk is not the item's fault
             raise
         raise DataError(f"{item.name}: the function raised an error.\n{_traceback(error)}") from None
-    if values.dtype.kind not in "fiub" or values.ndim not in (1, 2) or 0 in values.shape[1:]:
+    kind = values.dtype.kind
+    if kind not in "fiub" or (values.ndim != 1 and (values.ndim != 2 or not values.shape[1])):
         found = f"shape {list(values.shape)} of {values.dtype}" if values.dtype != object else type(result).__name__
         raise DataError(f"{item.name}: the result is {found}; expected real numbers, [length] or [length, channels].")
-    if isinstance(result, list) and not result:  # has no type of its own; most often a text without tokens
-        values = values.astype(np.int64)
-    if recipe.dtype is None and values.dtype.kind != "f":
-        return values.astype(INTEGERS.get((values.dtype.kind, values.itemsize), np.int64), order="C")
+    if kind == "f" and isinstance(result, list) and not result:  # has no type of its own: a text without tokens, say
+        values, kind = values.astype(np.int64), "i"
+    if recipe.dtype is None and kind != "f":
+        return np.ascontiguousarray(values, INTEGERS.get((kind, values.itemsize), np.int64))
     return recipe.cast(values, item.name)
 
 

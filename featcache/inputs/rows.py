@@ -32,8 +32,8 @@ def read_rows(block: Block, selection: Selection) -> Cast:
     if problems:  # such items are read as empty
         good = np.isin(np.arange(len(lengths)), list(problems), invert=True)
         lengths, lists = lengths * good, {name: np.repeat(good, own) for name, own in lists.items()}
-    items = np.repeat(np.arange(len(lengths)), lengths)  # of each row
-    steps = np.arange(len(items)) - (np.cumsum(lengths) - lengths)[items]  # of each row, within its item
+    items = np.arange(len(lengths)).repeat(lengths) if lists else np.arange(len(lengths))  # of each row
+    steps = np.arange(len(items)) - (lengths.cumsum() - lengths)[items] if lists else 0 * items  # within its item
 
     def note(row: int, name: str, reason: str) -> None:
         item = int(items[row])

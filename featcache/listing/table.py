@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from featcache.arrow import is_text
 from featcache.config import listed
 from featcache.errors import DataError, UsageError
-from featcache.inputs import items
+from featcache.inputs import items, tables
 from featcache.inputs.files import Source
 from featcache.inputs.jsonlines import as_column
 from featcache.inputs.lines import Lines
@@ -58,11 +58,11 @@ def first_rows(request: Request) -> dict[str, Block]:
 
 def _tables(request: Request) -> list[tuple[str, Any]]:
     """Each table's name, and for a DataFrame its content."""
-    tables: dict[Any, tuple[str, Any]] = {}
+    found: dict[Any, tuple[str, Any]] = {}
     for at, table in enumerate(listed(request.config.items.table)):
         is_glob = isinstance(table, str)
-        tables |= {name: (name, None) for name in request.matches(table)} if is_glob else {at: ("The DataFrame", table)}
-    return list(tables.values())
+        found |= {name: (name, None) for name in request.matches(table)} if is_glob else {at: ("The DataFrame", table)}
+    return list(found.values())
 
 
 def _blocks(request: Request, name: str, frame: Any, floats: Sequence[str], usual: Sequence[str]) -> list[Block]:
@@ -77,7 +77,11 @@ def _blocks(request: Request, name: str, frame: Any, floats: Sequence[str], usua
         return [typed_block(_arrow(frame), name)]
     dialect = request.config.items
     with Source(str(request.base / name), name) as source, threads() as pool:
-        return [block for block in pool.map(parsed, read_parts(source, dialect, usual)) if len(block.table)]
+        return [
+            block
+            for block in pool.map(parsed, read_parts(source, dialect, usual, 4 * tables.BLOCK))
+            if len(block.table)
+        ]
 
 
 def _trimmed(block: Block) -> Block:

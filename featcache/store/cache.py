@@ -17,7 +17,7 @@ from featcache.store.locks import lease
 from featcache.store.moments import HIGH, LOW, MEAN, SQUARES, merge, summarise
 from featcache.store.shard import checksum
 
-SCAN_BYTES, SPANS_AT_ONCE = 1 << 21, 1 << 19
+SCAN_BYTES = 1 << 22
 
 
 class Spans(NamedTuple):
@@ -137,14 +137,11 @@ class Cache:
             self.read(field, piece, out, np.cumsum(piece.lengths) - piece.lengths)
             return summarise(out)
 
-        parts = [summarise(np.empty((0, channels)))]
-        for first in range(0, len(spans.rows), SPANS_AT_ONCE):
-            some = spans.take(slice(first, first + SPANS_AT_ONCE))
-            stored = self.array(f"_{field}_moments")[some.rows] >= 0
-            stored[stored] = some.lengths[stored] == self.array(f"{field}_length")[some.rows[stored]]
-            rows, rest = some.rows[stored], some.take(~stored) if stored.any() else some
-            parts += [fetch(rows[at : at + step]) for at in range(0, len(rows), step)]
-            parts += run(scan, _pieces(rest, SCAN_BYTES // about.row_bytes + 1))
+        stored = self.array(f"_{field}_moments")[spans.rows] >= 0
+        stored[stored] = spans.lengths[stored] == self.array(f"{field}_length")[spans.rows[stored]]
+        rows, rest = spans.rows[stored], spans.take(~stored) if stored.any() else spans
+        parts = [summarise(np.empty((0, channels))), *(fetch(rows[at : at + step]) for at in range(0, len(rows), step))]
+        parts += run(scan, _pieces(rest, SCAN_BYTES // about.row_bytes + 1))
         moments = merge(np.stack(parts))
         moments[[MEAN, LOW, HIGH]] *= about.gain or 1
         moments[SQUARES] *= (about.gain or 1) ** 2

@@ -72,13 +72,16 @@ class Output:
         workshop = self._workshop
         if (fingerprint, key) in self._done or workshop.is_stored(fingerprint, key):
             return
-        blocks = _unchanged(errand, workshop.computer(fingerprint)(item))
+        blocks = workshop.computer(fingerprint)(item)
+        blocks = _unchanged(errand, blocks) if errand.path else blocks
         first = next(blocks)
         layout = fingerprint, first.dtype, first.shape[1:]
-        if layout not in self._writers:
+        if (writer := self._writers.get(layout)) is None:
             recipe = workshop.recipes[fingerprint].essentials()
-            self._writers[layout] = ShardWriter(workshop.scratch, fingerprint, recipe, first.dtype.name, layout[2])
-        self._writers[layout].add(key, chain([first], blocks), item.facts)
+            writer = self._writers[layout] = ShardWriter(
+                workshop.scratch, fingerprint, recipe, first.dtype.name, layout[2]
+            )
+        writer.add(key, chain((first,), blocks), item.facts)
         self._done.add((fingerprint, key))
 
     def finish(self) -> list[Shard]:
@@ -125,7 +128,7 @@ def _run_errand(errand: Errand, output: Output, scratch: Path, receipt: Receipt)
 def _unchanged(errand: Errand, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     """A result counts only if its file is as it was listed: it is then what was hashed, and not half-written."""
     yield from blocks
-    if errand.path and stamp(errand.path) != errand.stamp:
+    if stamp(str(errand.path)) != errand.stamp:
         raise DataError(changed_text(errand.name))
 
 
