@@ -61,7 +61,7 @@ def _reasons(plan: Plan, stock: Stock, name: str, fresh: np.ndarray) -> dict[str
     recipe, files, total = plan.listing.config.fields[name], plan.files, int(fresh.sum())
     if name not in stock.fields:
         return {"in a new field" if stock.fields else "new": total}
-    if stock.fields[name].fingerprint != recipe.fingerprint():
+    if stock.fields[name].fingerprint != plan.fingerprints[name]:
         return {f"for a changed recipe ({_changes(stock.fields[name].recipe, recipe)})": total}
     if not recipe.template:
         return {"from new or edited rows": total}

@@ -68,7 +68,7 @@ def place(plan: Plan, name: str, work: Work) -> Placed | None:
         length=length,
         moments=of_items(each.moments for each in shards),
         content=np.frombuffer(bytes.fromhex(np.where(found, keys, b"0" * 16).astype("S16").tobytes().decode()), "u8"),
-        fresh=entry >= len(plan.stored(name)),
+        fresh=found & (shard >= len(plan.shards(name))),
         facts={fact: of_items(each.facts[fact] for each in shards) for fact in shards[0].facts},
     )
 

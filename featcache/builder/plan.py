@@ -94,7 +94,8 @@ class Plan:
 
     def tasks(self) -> tuple[list[Wants], float]:
         """The tasks and their cost. They are cut by input size, never by worker count, so shards are the same."""
-        wants = self.wants()
+        if not len(wants := self.wants()):
+            return [], 0.0
         costs = self.costs(wants)
         total = float(costs.sum())
         if self.runs_user_code:  # may take any time, so keep tasks small

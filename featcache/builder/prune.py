@@ -83,7 +83,7 @@ def _mostly_dead(cache: Cache) -> dict[int, int]:
     for number in np.flatnonzero(2 * live < [entry.size for entry in entries]).tolist():
         with suppress(CacheError):
             shard = read_shard(cache.path / "shards" / entries[number].name)
-            size = int(shard.offsets[-1]) * np.dtype(shard.dtype).itemsize * int(np.prod(shard.shape))
+            size = int(shard.offsets[-1]) * shard.row_bytes
             if 2 * live[number] < size:
                 dead[number] = size - int(live[number])
     return dead
@@ -128,7 +128,7 @@ def _repack(cache: Cache, writer: Writer) -> int:
 
 
 def _copy(cache: Cache, number: int, old: Shard, live: np.ndarray, writer: Writer) -> Shard:
-    width = np.empty((1, *old.shape), old.dtype).nbytes
+    width = old.row_bytes
 
     def read(start: int, stop: int) -> np.ndarray:
         block = np.empty((stop - start, *old.shape), old.dtype)

@@ -24,6 +24,7 @@ def place_rows(plan: Plan, name: str, writer: Writer | None) -> Placed:
     """Each block is a shard, whose key is the hash of its values. Without a `writer`, nothing is written."""
     listing, fingerprint, total = plan.listing, plan.fingerprints[name], len(plan.listing)
     recipe = listing.config.fields[name]
+    essentials = recipe.essentials()
     stored = {shard.keys[0].decode(): shard for shard in plan.shards(name)}
     block = replace(listing.block, table=listing.block.table.select(list(recipe.channel_names)))
     # A power of two, so that the blocks stay as they are when rows are added.
@@ -40,7 +41,7 @@ def place_rows(plan: Plan, name: str, writer: Writer | None) -> Placed:
         shard[part], length[part], fresh[part] = start // step, lengths, key not in stored
         offset[part] = np.cumsum(lengths) - lengths
         content[part] = _hashes(values, offset[part], lengths)
-        header = fingerprint, recipe.essentials(), values.dtype.name, values.shape[1:]
+        header = fingerprint, essentials, values.dtype.name, values.shape[1:]
         if writer and key not in stored:
             with closing(ShardWriter(writer.scratch, *header)) as file:
                 file.fill(key, values, lengths)

@@ -35,9 +35,8 @@ class Input(msgspec.Struct, gc=False):
         if self.recording is None:
             raise UsageError("This field is computed from audio. Give a path, or samples and their rate.")
         samples, facts = self.recording.samples(rate, channel, self.segment)
-        self.facts |= facts | {
-            key: max(facts[key], self.facts.get(key, 0)) for key in ("peak", "clipped")
-        }  # by channel
+        over_channels = {key: max(facts[key], self.facts.get(key, 0)) for key in ("peak", "clipped")}
+        self.facts |= facts | over_channels
         return samples
 
 

@@ -141,9 +141,9 @@ def _flac(source: Source, start: int, flac: containers.Flac, blank: bool) -> Blo
     if blank and flac.frames < source.size * MOST_FRAMES_A_BYTE:
         yield from _blank(flac.rate, flac.frames, flac.channels)
         return
-    short, done = source.data and flac.frames * flac.channels <= SHORT, 0
+    short, done = source.data is not None and flac.frames * flac.channels <= SHORT, 0
     quick = short or (flac.bits == 16 and not start)
-    for rate, block in _miniaudio(source, start, flac, bool(short)) if quick else _ffmpeg(source):
+    for rate, block in _miniaudio(source, start, flac, short) if quick else _ffmpeg(source):
         done += len(block)
         yield rate, block
     if done != flac.frames:
@@ -157,7 +157,7 @@ def _miniaudio(source: Source, start: int, flac: containers.Flac, short: bool) -
     try:
         with source.reading():
             if short:
-                parts = iter([miniaudio.flac_read_f32(source.read(start, source.size)).samples])
+                parts = [miniaudio.flac_read_f32(source.read(start, source.size)).samples]
             else:
                 parts = miniaudio.flac_stream_file(source.path, BLOCK // flac.channels)
             for part in parts:

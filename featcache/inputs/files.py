@@ -33,7 +33,7 @@ def stamp(path: str) -> Stamp:
 
 
 def located(base: str, name: str) -> str:
-    """As `os.path.join`, at a tenth of its cost. `base` ends in a separator, and `name` has forward slashes."""
+    """A quicker `os.path.join`. `base` ends in a separator, and `name` has forward slashes."""
     return name if name[0] == "/" or name[1:3] == ":/" else base + name
 
 

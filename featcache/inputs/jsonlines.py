@@ -28,7 +28,7 @@ def read_json_lines(name: str, text: str) -> tuple[pa.Table, Callable[[int], int
 
 
 def _through_arrow(text: str) -> pa.Table | None:
-    """Ten times as quick, but None unless it is sure to equal Python's reading."""
+    """Far quicker than Python's reading, but None where its values could differ by more than a zero's sign."""
     from pyarrow.json import ParseOptions, read_json
 
     with suppress(pa.ArrowException):

@@ -179,7 +179,10 @@ def stored(values: np.ndarray, selection: Selection) -> tuple[np.ndarray, Iterat
     """Filled values in the wanted dtype, and the row, column and reason of each that cannot be stored."""
     with np.errstate(all="ignore"):
         out = values.astype(selection.dtype, order="C")
-    if not out.size or (out.dtype.kind == "f" and np.maximum(-out.min(), out.max()) < largest_whole(out.dtype)):
+    if not out.size:
+        return out, iter(())
+    least, most = (np.fmin, np.fmax) if selection.missing == "keep" else (np.minimum, np.maximum)  # over kept NaN
+    if out.dtype.kind == "f" and most(-least.reduce(out, None), most.reduce(out, None)) < largest_whole(out.dtype):
         return out, iter(())
     gaps: Any = ()
     if values.dtype.kind == "f" and selection.missing != "keep" and np.isnan(values.min()):

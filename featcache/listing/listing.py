@@ -17,7 +17,7 @@ from featcache.listing.model import Listing
 from featcache.listing.names import Uses, refuse_collisions, respelt
 from featcache.listing.request import Request
 from featcache.listing.sources import distinct_files, paths_of, segments_of
-from featcache.listing.table import first_rows, read_items
+from featcache.listing.table import first_rows, item_tables, read_items
 
 
 def list_items(request: Request, earlier: dict[str, Any], tell: Tell) -> Listing:
@@ -29,11 +29,12 @@ def list_items(request: Request, earlier: dict[str, Any], tell: Tell) -> Listing
     recipes = {name: _as_rows(recipe, config) for name, recipe in config.fields.items()}
     uses = Uses(replace(config, fields=recipes))
 
+    tables = item_tables(request)
     if rows := {name: recipe for name, recipe in recipes.items() if recipe.reads == "rows"}:
-        sample = first_rows(request)
+        sample = first_rows(request, tables)
         recipes |= {n: replace(r, columns=pick_columns(n, r, sample, uses.reserved, tell)) for n, r in rows.items()}
     consumed = _columns_of(recipes, "rows")
-    block, failures = read_items(request, [name for name in consumed if name.casefold() not in uses.reserved])
+    block, failures = read_items(request, tables, [name for name in consumed if name.casefold() not in uses.reserved])
     needed = [*uses.locating, *consumed, *_columns_of(recipes, "row")]
     block = respelt(block, needed, [*uses.describing, "id", "split"], from_table)
     if config.items.group_by:

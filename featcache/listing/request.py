@@ -12,7 +12,7 @@ from featcache.inputs import decode, files, tables
 from featcache.inputs.channels import LABELS
 from featcache.inputs.layout import Dialect
 from featcache.inputs.series import constants_of
-from featcache.listing.columns import sample_blocks
+from featcache.listing.columns import Tell, sample_blocks
 from featcache.store.description import TRAIN, USUAL_SPLITS
 
 
@@ -30,7 +30,7 @@ class Request(NamedTuple):
         )
 
 
-def read_request(input: Any, settings: Any, tell: Callable[[str], None]) -> Request:
+def read_request(input: Any, settings: Any, tell: Tell) -> Request:
     """`input` and `settings` are as `build` gets them."""
     if isinstance(input, Mapping):
         name, base, raw = "The config", Path.cwd(), plain_copy(input, "The config")

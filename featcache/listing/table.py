@@ -20,14 +20,17 @@ from featcache.listing.model import Failures
 from featcache.listing.request import Request
 from featcache.process import threads
 
+FRAME = "The DataFrame"
+Tables = list[tuple[str, Block | None]]  # each one's name, and for a DataFrame its rows
 
-def read_items(request: Request, floats: Sequence[str]) -> tuple[Block, Failures]:
+
+def read_items(request: Request, named: Tables, floats: Sequence[str]) -> tuple[Block, Failures]:
     """The rows, and why any is bad. In a text table, the columns `floats` are parsed as such where they can be."""
     if request.config.items.files:
         return _files(request)
     blocks: list[Block] = []
-    for name, table in _tables(request):
-        own = _blocks(request, name, table, floats, blocks[0].names if blocks else ())
+    for name, frame in named:
+        own = [frame] if frame else _blocks(request, name, floats, blocks[0].names if blocks else ())
         if own and blocks and not any(map(blocks[0].find, own[0].names)):
             raise DataError(f"{name} shares no column with the first table. Give it the same header.")
         if pattern := request.config.items.pattern:
@@ -41,31 +44,32 @@ def read_items(request: Request, floats: Sequence[str]) -> tuple[Block, Failures
     if any(block.is_text for block in blocks):  # so that a label is the same in every table
         blocks = [block if block.is_text else _trimmed(block) for block in blocks]
     block = items.concatenate(blocks)
-    named = [name for name in block.names if not name.startswith(("Unnamed: ", "__index_level_"))]
-    return replace(block, table=block.table.select(named)), Failures()
+    kept = [name for name in block.names if not name.startswith(("Unnamed: ", "__index_level_"))]
+    return replace(block, table=block.table.select(kept)), Failures()
 
 
-def first_rows(request: Request) -> dict[str, Block]:
+def item_tables(request: Request) -> Tables:
+    found: dict[Any, tuple[str, Block | None]] = {}
+    for at, table in enumerate(listed(request.config.items.table)):
+        if isinstance(table, str):
+            found |= {name: (name, None) for name in request.matches(table)}
+        else:
+            found[at] = FRAME, typed_block(_arrow(table), FRAME)
+    return list(found.values())
+
+
+def first_rows(request: Request, named: Tables) -> dict[str, Block]:
     """A sample of the first table that has rows, by its name."""
-    for name, frame in _tables(request):
-        if frame is not None:
-            return {name: typed_block(_arrow(frame), name)}
+    for name, frame in named:
+        if frame:
+            return {name: frame}
         with Source(str(request.base / name), name) as source:
             if block := first_block(source, request.config.items):
                 return {name: block}
     return {}
 
 
-def _tables(request: Request) -> list[tuple[str, Any]]:
-    """Each table's name, and for a DataFrame its content."""
-    found: dict[Any, tuple[str, Any]] = {}
-    for at, table in enumerate(listed(request.config.items.table)):
-        is_glob = isinstance(table, str)
-        found |= {name: (name, None) for name in request.matches(table)} if is_glob else {at: ("The DataFrame", table)}
-    return list(found.values())
-
-
-def _blocks(request: Request, name: str, frame: Any, floats: Sequence[str], usual: Sequence[str]) -> list[Block]:
+def _blocks(request: Request, name: str, floats: Sequence[str], usual: Sequence[str]) -> list[Block]:
     def parsed(part: Block | Lines) -> Block:
         block = as_block(part, dialect, floats)
         if not isinstance(part, Lines):
@@ -73,15 +77,10 @@ def _blocks(request: Request, name: str, frame: Any, floats: Sequence[str], usua
         part.forget()
         return _trimmed(block)
 
-    if frame is not None:
-        return [typed_block(_arrow(frame), name)]
     dialect = request.config.items
     with Source(str(request.base / name), name) as source, threads() as pool:
-        return [
-            block
-            for block in pool.map(parsed, read_parts(source, dialect, usual, 4 * tables.BLOCK))
-            if len(block.table)
-        ]
+        blocks = pool.map(parsed, read_parts(source, dialect, usual, 4 * tables.BLOCK))
+        return [block for block in blocks if len(block.table)]
 
 
 def _trimmed(block: Block) -> Block:

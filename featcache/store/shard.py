@@ -62,6 +62,10 @@ class Shard:
         self.keys, self.moments = np.array(index.keys, KEY), np.array(index.moments, np.int64)
         self.facts = {name: np.array(values) for name, values in index.facts.items()}
 
+    @property
+    def row_bytes(self) -> int:
+        return np.empty((1, *self.shape), self.dtype).nbytes
+
 
 class ShardWriter:
     """Streams items into a scratch file. The file is append-only, so its checksum is known when it ends."""
