@@ -108,9 +108,9 @@ def stock(dataset, workers=0, collate=pad):
 
 
 def peer_rates(bench, openers, items, before=lambda: None):
-    """Each peer at the better of 0 and 2 workers; the fastest is then repeated."""
+    """Each peer at the better of 0 and 2 workers, after a pass that warms it; the fastest is then repeated."""
     times = {
-        (name, workers): best(lambda o=opener, w=workers: drain(stock(o(), w)), 1, before)
+        (name, workers): best(lambda o=opener, w=workers: drain(stock(o(), w)), 1 if workers else 3, before)
         for name, opener in openers.items()
         for workers in (0, 2)
     }
