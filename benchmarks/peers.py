@@ -19,7 +19,7 @@ def decode(path, start=None, end=None):
 
         with av.open(path) as media:
             frames = [frame.to_ndarray() for frame in media.decode(audio=0)]
-            return np.concatenate(frames, axis=1).T, media.streams.audio[0].rate
+            return np.concatenate(frames, axis=1).T, media.streams.audio[0].codec_context.sample_rate
     import soundfile
 
     with soundfile.SoundFile(path) as file:

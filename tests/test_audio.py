@@ -25,7 +25,7 @@ def encoded(samples, container, codec, rate=48000, pipe=False, bit_rate=None, **
 
     with av.open(Pipe() if pipe else Pipe.buffer, "w", container, options) as media:
         stream = media.add_stream(codec, rate, layout="mono")
-        stream.bit_rate = bit_rate or stream.bit_rate or 0
+        stream.codec_context.bit_rate = bit_rate or stream.codec_context.bit_rate or 0
         frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
         frame.sample_rate, frame.pts = rate, 0
         media.mux(stream.encode(frame) + stream.encode(None))

@@ -109,7 +109,10 @@ def _wave(source: Source, origin: int | None, blank: bool) -> Blocks:
             containers.refuse_joined(source, origin)
         if pcm.dtype is None:
             part = source.read(origin, source.size) if origin else None
-            yield from (_libsndfile if wave.honest and wave.codec != WAVE_MP3 else _ffmpeg)(source, part)
+            if wave.honest:
+                yield from (_ffmpeg if wave.codec == WAVE_MP3 else _libsndfile)(source, part)
+            else:
+                yield from _ffmpeg(source, part, ignore_length="1")
             return
         yield from _blank(wave.rate, pcm.frames, wave.channels) if blank else pcm.blocks(0, pcm.frames)
         origin = wave.joined
@@ -206,7 +209,7 @@ def _descriptor(source: Source, part: bytes | None) -> int:
         return os.dup(file.fileno())
 
 
-def _ffmpeg(source: Source, part: bytes | None = None, libopus: bool = False) -> Blocks:
+def _ffmpeg(source: Source, part: bytes | None = None, libopus: bool = False, **options: str) -> Blocks:
     from featcache.inputs import ffmpeg
 
-    return ffmpeg.decode(source, None if part is None else io.BytesIO(part), libopus)
+    return ffmpeg.decode(source, None if part is None else io.BytesIO(part), libopus, **options)

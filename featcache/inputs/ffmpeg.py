@@ -14,7 +14,7 @@ from featcache.inputs.files import Source
 
 # Playlists and the like are left out: decoding a file must never open another file or a URL.
 FORMATS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,nistsphere,au,caf,amr,ac3,wv,ape"
-OPTIONS = {"format_whitelist": FORMATS, "protocol_whitelist": "none", "ignore_length": "1"}
+OPTIONS = {"format_whitelist": FORMATS, "protocol_whitelist": "none"}
 MAX_PADDING = 4096  # bytes
 # In these formats, timestamps that jump by more seconds than this show that frames were lost.
 TIMESTAMP_JITTER = {"flac": 0.001, "matroska,webm": 0.25}
@@ -23,13 +23,16 @@ _lock = threading.Lock()
 _listeners: list[tuple[int | None, bool]] = []  # for each thread that decodes, the log's settings as it found them
 
 
-def decode(source: Source, part: BinaryIO | None = None, libopus: bool = False) -> Blocks:
-    """The file, or a `part` of it. With `libopus`, Opus goes through the library that libsndfile uses too."""
+def decode(source: Source, part: BinaryIO | None = None, libopus: bool = False, **options: str) -> Blocks:
+    """The file, or a `part` of it. With `libopus`, Opus goes through the library that libsndfile uses too.
+
+    `options` are for the container's demuxer.
+    """
     try:
         with (
             part or source.open() as file,
             _log() as log,
-            av.open(file, "r", container_options=OPTIONS, metadata_errors="ignore") as media,
+            av.open(file, "r", container_options=OPTIONS | options) as media,
         ):
             if not media.streams.audio or media.streams.audio[0].codec_context is None:
                 raise source.error("has no audio track that can be decoded")
