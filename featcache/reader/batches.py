@@ -7,7 +7,19 @@ import numpy as np
 import torch
 
 from featcache.errors import UsageError
-from featcache.reader.view import Part, read, records
+from featcache.reader.view import Part, Pick, View, read, read_even, records
+
+
+def read_batch(view: View, pick: Pick, pad_to: dict[str, int]) -> dict[str, Any]:
+    """One batch. For a few windows or table rows, the arithmetic of padding would cost more than the read."""
+    parts = [Part(view, slice(None), pick)]
+    if pad_to or not all(spans.even for _, spans in pick.spans.values()):
+        return next(read_batches(parts, np.array([len(pick.rows)]), pad_to)[0])
+    batch: dict[str, Any] = {"id": None}
+    for key, (_, spans) in pick.spans.items():
+        batch[key], batch[f"{key}_length"] = read_even(parts, key), spans.lengths
+    batch |= view._values(pick)
+    return {key: each if isinstance(each, list) else torch.from_numpy(each) for key, each in batch.items()}
 
 
 def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -> tuple[Iterator[dict[str, Any]], int]:
@@ -44,8 +56,10 @@ def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -
                 raise too_long(columns["id"][lengths.argmax()], key, widths.max(), pad_to[key])
             widths[:] = pad_to[key]
         ends = (room := widths.repeat(sizes)).cumsum()
-        out = read(parts, key, int(ends[-1]), ends - room)
-        if len(short := (lengths < room).nonzero()[0]):
+        short = (lengths < room).nonzero()[0]
+        fills = len(parts) == 1 and not len(short) and widths.min() == widths.max()
+        out = read(parts, key, int(ends[-1]), None if fills else ends - room)
+        if len(short):
             pads = merged([view._pads(field, pick.rows) for view, _, pick in parts])[short].tolist()
             for start, stop, pad in zip((ends - room + lengths)[short].tolist(), ends[short].tolist(), pads):
                 out[start:stop] = pad

@@ -11,10 +11,10 @@ import torch
 
 from featcache.errors import UsageError
 from featcache.reader import buffers
-from featcache.reader.batches import read_batches, too_long
+from featcache.reader.batches import read_batch, too_long
 from featcache.reader.tree import Tree
-from featcache.reader.view import Part, Unread, with_pads
-from featcache.store.files import LARGE_READ
+from featcache.reader.view import Unread, with_pads
+from featcache.store.maps import LARGE_READ
 from featcache.store.scaler import per_field
 
 ARRAYS, NUMBERS = (torch.Tensor, np.ndarray), (int, float, np.number, np.bool_)
@@ -43,8 +43,7 @@ class Collate:
 
     def __call__(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         if isinstance(items, Unread) and items.pick and self.pad_value is None:
-            parts, sizes = [Part(items.view, slice(None), items.pick)], np.array([len(items.pick.rows)])
-            return next(read_batches(parts, sizes, per_field(self.pad_to, list(items.pick.spans)))[0])
+            return read_batch(items.view, items.pick, per_field(self.pad_to, list(items.pick.spans)))
         return self._batch(list(map(_checked, items)), {})
 
     def as_they_come(self, items: Iterable[Any], size: int, likely: Mapping[str, int]) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from featcache.arrow import from_numpy
 from featcache.errors import UsageError
@@ -67,7 +66,7 @@ class FeatureDataset(View):
         self._rows = self._select(where)  # None for all, which then costs no memory
         self._columns = Columns(opened, [columns] if isinstance(columns, str) else columns, classes)
         self._scaling = Scaling(opened, self._rows, per_field(scale, self.fields), scale_by)
-        self._whole = not (self._crop or self._in_time or any(map(self._has_pads, self.fields)))
+        self._simple = not (self._crop or self._in_time or any(map(self._has_pads, self.fields)))
 
     def _select(self, where: Any) -> np.ndarray | None:
         if self.split is None and where is None:
@@ -114,18 +113,9 @@ class FeatureDataset(View):
                 cut |= set(aligned)
         return Pick(rows, {name: (name, own) for name, own in spans.items()}, {})
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        if not self._whole:
-            return self._fetch([index])[0]
-        row = self._checked(index) if self._rows is None else self._rows.item(self._checked(index))
-        item: dict[str, Any] = {"id": None}
-        for name in self.fields:  # for one whole item, array arithmetic would cost more than the read
-            values = self._cache.read_one(name, row)
-            if self._scaling.scales(name):
-                spans = Spans(*np.array([[row], [0], [len(values)]]))
-                self._scaling.apply(name, spans, values, spans.starts, alone=True)
-            item[name] = torch.from_numpy(values)
-        return self._transformed(item | self._columns.one(row))
+    def _locate_one(self, index: int) -> tuple[int, dict[str, tuple[str, int, int]], dict[str, int]]:
+        row = index if self._rows is None else self._rows.item(index)
+        return row, {name: (name, 0, self._cache.array(f"{name}_length").item(row)) for name in self.fields}, {}
 
     def _identity(self) -> Iterator[Any]:
         cache, rows = self._cache, self._rows_of()

@@ -87,13 +87,14 @@ class Scaling:
     def scales(self, field: str) -> bool:
         return field in self._scale
 
-    def apply(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray, alone: bool) -> None:
-        """Scale the spans that lie at `targets` in `out`, in place. With `alone`, nothing else in it matters."""
+    def apply(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray | None, alone: bool) -> None:
+        """Scale in place the spans that lie at `targets` in `out`, or fill it. With `alone`, no other rows matter."""
         kind = self._scale[field]
         by = None if isinstance(kind, Scaler) else self._by or ("id" if kind == "item" and self.whole_items else None)
         if by is None and kind != "item" and alone:
             self.scaler(field, None).apply(out)
             return
+        targets = spans.lengths.cumsum() - spans.lengths if targets is None else targets
         pieces = (out[at : at + length] for at, length in zip(targets.tolist(), spans.lengths.tolist()))
         if by is None:
             scale = standardise if kind == "item" else self.scaler(field, None).apply

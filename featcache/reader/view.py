@@ -63,6 +63,7 @@ class View(Dataset[dict[str, Any]]):
     fields: list[str]
     transform: Callable[[dict[str, Any]], Any] | None
     random_crop = False
+    _simple: bool  # whether `_locate_one` holds
     _cache: Cache
     _columns: Columns
     _scaling: Scaling
@@ -77,6 +78,10 @@ class View(Dataset[dict[str, Any]]):
 
     def _locate(self, indices: np.ndarray, salts: np.ndarray | None) -> Pick:
         """`salts` holds a random number for each item, or is None where crops are centred."""
+        raise NotImplementedError
+
+    def _locate_one(self, index: int) -> tuple[int, dict[str, tuple[str, int, int]], dict[str, int]]:
+        """`_locate` for one item that needs no crop and no clipping. A span is a field, a start and a length."""
         raise NotImplementedError
 
     def _identity(self) -> Iterator[Any]:
@@ -106,7 +111,16 @@ class View(Dataset[dict[str, Any]]):
         return self._scaling.by_value(by, field or self.fields[0], kind)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return self._fetch([index])[0]
+        if not self._simple:
+            return self._fetch([index])[0]
+        row, spans, extras = self._locate_one(self._checked(index))  # array arithmetic would cost more than the read
+        item: dict[str, Any] = {"id": None}
+        for key, (field, start, length) in spans.items():
+            values = self._cache.read_one(field, row, start, length)
+            if self._scaling.scales(field):
+                self._scaling.apply(field, Spans(*np.array([[row], [start], [length]])), values, None, alone=True)
+            item[key] = torch.from_numpy(values)
+        return self._transformed(item | self._columns.one(row) | extras)
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         if len(indices) and isinstance(indices[0], list):
@@ -119,9 +133,10 @@ class View(Dataset[dict[str, Any]]):
         return self._cache.description.field(field)
 
     def _checked(self, index: int) -> int:
-        if not -len(self) <= (number := operator.index(index)) < len(self):
-            raise IndexError(f"Index {number} is outside a dataset of {len(self):,} items.")
-        return number % len(self)
+        number, size = operator.index(index), len(self)
+        if not -size <= number < size:
+            raise IndexError(f"Index {number} is outside a dataset of {size:,} items.")
+        return number % size
 
     def _fetch(self, indices: Sequence[int]) -> Sequence[Any]:
         salts = None
@@ -130,7 +145,7 @@ class View(Dataset[dict[str, Any]]):
         elif self._crop and self.random_crop:
             salts = torch.randint(2**62, (len(indices),), device="cpu").numpy().view(np.uint64)
         numbers = np.array(indices)
-        if numbers.dtype != np.int64 or numbers.min() < 0 or numbers.max() >= len(self):
+        if numbers.dtype != np.int64 or np.count_nonzero(numbers.view(np.uint64) >= len(self)):  # or negative
             numbers = np.array(list(map(self._checked, indices)))
         pick = self._locate(numbers, salts)
         return [self._transformed(item) for item in self._items(pick)] if self.transform else Unread(self, pick)
@@ -140,9 +155,13 @@ class View(Dataset[dict[str, Any]]):
         columns = {key: each if isinstance(each, list) else each.tolist() for key, each in self._values(pick).items()}
         values, pads = {"id": columns["id"]}, {}
         for key, (field, spans) in pick.spans.items():
-            ends = spans.lengths.cumsum()
-            out = read([Part(self, slice(None), pick)], key, int(ends[-1]), starts := ends - spans.lengths)
-            values[key] = map(torch.from_numpy, map(out.__getitem__, map(slice, starts.tolist(), ends.tolist())))
+            parts = [Part(self, slice(None), pick)]
+            if spans.even:
+                values[key] = map(torch.from_numpy, read_even(parts, key))
+            else:
+                ends = spans.lengths.cumsum()
+                out = read(parts, key, int(ends[-1]), starts := ends - spans.lengths)
+                values[key] = map(torch.from_numpy, map(out.__getitem__, map(slice, starts.tolist(), ends.tolist())))
             if self._has_pads(field):
                 pads[key] = self._pads(field, pick.rows).tolist()
         items = records(values | columns)
@@ -229,19 +248,30 @@ class Part(NamedTuple):
     pick: Pick
 
 
-def read(parts: list[Part], key: str, size: int, targets: np.ndarray) -> np.ndarray:
-    """A new array of `size` rows, with each item, served and scaled, at its target. Other rows hold anything."""
+def read(parts: list[Part], key: str, size: int, targets: np.ndarray | None) -> np.ndarray:
+    """A new array of `size` rows, with each item, served and scaled, at its target. Other rows hold anything.
+
+    Without `targets`, the even items of one part fill it.
+    """
     about = parts[0].view._about(parts[0].pick.spans[key][0])
     out = buffers.empty((size, *about.shape), about.dtype)
     for view, where, pick in parts:
-        view._cache.read(*pick.spans[key], out, targets[where])
+        view._cache.read(*pick.spans[key], out, None if targets is None else targets[where])
     if about.served != out.dtype:  # as `Field.serve` does, with torch's quicker cast
         out, stored = buffers.empty(out.shape, about.served), out
         served = torch.from_numpy(out).copy_(torch.from_numpy(stored))
         if about.gain:
             served *= about.gain
     for view, where, pick in parts:
-        if view._scaling.scales(field := pick.spans[key][0]):
+        if view._scaling.scales(pick.spans[key][0]):
             with np.errstate(all="ignore"):
-                view._scaling.apply(field, pick.spans[key][1], out, targets[where], alone=len(parts) == 1)
+                own = None if targets is None else targets[where]
+                view._scaling.apply(*pick.spans[key], out, own, alone=len(parts) == 1)
     return out
+
+
+def read_even(parts: list[Part], key: str) -> np.ndarray:
+    """The even items of one part, as `[items, length, ...]`."""
+    lengths = parts[0].pick.spans[key][1].lengths
+    out = read(parts, key, len(lengths) * lengths.item(0), None)
+    return out.reshape(len(lengths), lengths.item(0), *out.shape[1:])

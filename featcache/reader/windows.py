@@ -1,5 +1,6 @@
 """`WindowDataset`: sliding windows over the items of a dataset."""
 
+import bisect
 import copy
 import warnings
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class WindowDataset(View):
                 "Windows are cut from the cache itself, past any `crop` or `__getitem__`. Use `transform`."
             )
         check_whole(size=(size, 1), stride=(stride, 1), horizon=(horizon, 0))
+        size, stride, horizon = int(size), int(stride), int(horizon)
         if "start" in dataset._columns.names:
             raise UsageError('The column "start" collides with the one that windows add. Leave it out with `columns`.')
         self.dataset, self.size, self.stride, self.horizon = dataset, size, stride, horizon
@@ -52,9 +54,15 @@ class WindowDataset(View):
             warnings.warn(f"{count(self.too_short, 'item')} too short for one window: {ids}.", stacklevel=2)
         self._rows, self._windows, self._ends = rows, windows, np.cumsum(windows)
         self._first_starts = firsts - (self._ends - windows) * stride  # of window number 0, were it in this item
+        # Where every field runs row for row with the first, no window is rounded or clipped.
+        self._in_step = all(
+            self._ratios[name] == 1 and (self._ends_of(name, rows) >= starts + lengths).all() for name in self.fields
+        )
+        self._simple = self._in_step and not any(map(self._has_pads, self.fields))
+        self._pieces = [("", 0, size), ("_future", size, horizon)][: 2 if horizon else 1]  # key's end, offset, rows
 
     def __len__(self) -> int:
-        return int(self._ends[-1])
+        return self._ends.item(-1)
 
     def field_lengths(self, field: str) -> np.ndarray:
         if ratio := self._cache.description.field(field) and self._ratios.get(field):
@@ -66,17 +74,28 @@ class WindowDataset(View):
         rows, starts = self._rows[items], self._first_starts[items] + indices * self.stride
         spans = {}
         for name, ratio in self._ratios.items():
-            whole = self._cache.spans(name, rows)
-            own = self._cache.spans(name, rows, split) if (split := self.dataset._in_time) else whole
-            ends = own.starts + own.lengths  # a finer field must not reach past the split by rounding
-            spans[name] = name, whole
-            for key, at, size in ((name, 0, self.size), (f"{name}_future", self.size, self.horizon)):
-                if ratio and size:
-                    first = np.minimum(
-                        starts + at if ratio == 1 else np.rint((starts + at) * ratio).astype(np.int64), ends
-                    )
-                    spans[key] = name, Spans(rows, first, np.minimum(round(size * ratio), ends - first))
+            if not ratio:
+                spans[name] = name, self._cache.spans(name, rows)
+                continue
+            ends = None if self._in_step else self._ends_of(name, rows)
+            for suffix, at, size in self._pieces:
+                if ends is None:
+                    own = Spans(rows, starts + at, np.full(len(rows), size))
+                else:  # a finer field must not reach past the split by rounding
+                    first = np.minimum(np.rint((starts + at) * ratio).astype(np.int64), ends)
+                    own = Spans(rows, first, np.minimum(round(size * ratio), ends - first))
+                spans[name + suffix] = name, own
         return Pick(rows, spans, {"start": starts})
+
+    def _locate_one(self, index: int) -> tuple[int, dict[str, tuple[str, int, int]], dict[str, int]]:
+        item = bisect.bisect_right(self._ends.data, index)
+        start = self._first_starts.item(item) + index * self.stride
+        spans = {name + end: (name, start + at, size) for name in self.fields for end, at, size in self._pieces}
+        return self._rows.item(item), spans, {"start": start}
+
+    def _ends_of(self, field: str, rows: np.ndarray) -> np.ndarray:
+        _, starts, lengths = self._cache.spans(field, rows, self.dataset._in_time)
+        return starts + lengths
 
     def _identity(self) -> Iterator[Any]:
         yield str([self.size, self.stride, self.horizon])

@@ -30,6 +30,11 @@ class Spans(NamedTuple):
     def take(self, which: Any) -> "Spans":
         return Spans(self.rows[which], self.starts[which], self.lengths[which])
 
+    @property
+    def even(self) -> bool:
+        """Whether all are of one length."""
+        return self.lengths[1:].tobytes() == self.lengths[:-1].tobytes()  # on a few, quicker than numpy's comparison
+
 
 class Cache:
     """One committed version of a cache. Later builds and prunes do not change what it reads."""
@@ -99,23 +104,26 @@ class Cache:
         start, stop = (np.minimum(np.rint(bound * ratio).astype(np.int64), lengths) for bound in bounds)
         return Spans(rows, start, stop - start)
 
-    def read(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray) -> None:
-        """Copy each span, as stored, to its row `targets[i]` of `out`."""
+    def read(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray | None = None) -> None:
+        """Copy each span, as stored, to its row `targets[i]` of `out`. Without `targets`, even spans fill `out`."""
         width = self.description.fields[field].row_bytes
         shards = self.array(f"_{field}_shard")[spans.rows]
         positions = (
             self.files.data_offsets[shards] + (self.array(f"_{field}_offset")[spans.rows] + spans.starts) * width
         )
-        self.files.copy(shards, positions, spans.lengths * width, out, targets * width)
+        if targets is None:
+            self.files.fill(shards, positions, out)
+        else:
+            self.files.copy(shards, positions, spans.lengths * width, out, targets * width)
 
-    def read_one(self, field: str, row: int) -> np.ndarray:
-        """A copy of one item's field, as readers get it."""
+    def read_one(self, field: str, row: int, start: int, length: int) -> np.ndarray:
+        """A copy of one span, as readers get it."""
         about = self.description.fields[field]
-        out = np.empty((self.array(f"{field}_length").item(row), *about.shape), about.dtype)
-        shard = self.array(f"_{field}_shard").item(row)
-        first = self.array(f"_{field}_offset").item(row)
-        position = self.description.shards[shard].data_offset + first * about.row_bytes
-        self.files.read(shard, position, out.reshape(-1).view(np.uint8).data)
+        out = np.empty((length, *about.shape), about.dtype)
+        if length:
+            shard, first = self.array(f"_{field}_shard").item(row), self.array(f"_{field}_offset").item(row) + start
+            position = self.description.shards[shard].data_offset + first * about.row_bytes
+            self.files.read(shard, position, out.data.cast("B"))
         return about.serve(out)
 
     def moments(self, field: str, spans: Spans, run: Callable[..., Iterator[Any]] = map) -> np.ndarray:
@@ -126,10 +134,7 @@ class Cache:
 
         def fetch(rows: np.ndarray) -> np.ndarray:
             out = np.empty((len(rows), 5, channels))
-            shards, positions = (self.array(f"_{field}_{part}")[rows] for part in ("shard", "moments"))
-            self.files.copy(
-                shards, positions, np.full(len(out), out[0].nbytes), out, np.arange(len(out)) * out[0].nbytes
-            )
+            self.files.fill(self.array(f"_{field}_shard")[rows], self.array(f"_{field}_moments")[rows], out)
             return merge(out)
 
         def scan(piece: Spans) -> np.ndarray:

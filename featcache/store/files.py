@@ -4,20 +4,19 @@ import mmap
 import os
 import sys
 import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import repeat
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from featcache.errors import CacheError
 from featcache.store.description import ShardEntry
+from featcache.store.maps import Maps
 
 SMALL_SPAN = 16384  # bytes below which a system call per span costs more than the copy
-LARGE_READ = 1 << 20
 FEW_SPANS = 48  # up to here, sorting and joining them costs more than it saves
 
 
@@ -30,7 +29,7 @@ if sys.platform == "win32":
 else:
     import resource
 
-    # How many shards stay open. Each takes up to two descriptors, and most are left to the user.
+    # How many shards stay open. Each takes a descriptor and its map another, and most are left to the user.
     _allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     MOST_OPEN = max(4, min(_allowed // 6, 4096)) if _allowed > 0 else 4096
 
@@ -48,6 +47,7 @@ class _OpenShard:
     """Closes itself once dropped, so no thread can lose a descriptor that it is reading from."""
 
     descriptor = -1
+    _map: mmap.mmap | None = None
 
     def __init__(self, folder: "_Folder", number: int) -> None:
         entry = folder.entries[number]
@@ -66,14 +66,10 @@ class _OpenShard:
     def damage(self, what: str) -> CacheError:
         return CacheError(f"Shard {self.path} {what}. Run `featcache build` again to repair the cache.")
 
-    @cached_property
-    def _map(self) -> tuple[int, np.ndarray]:
-        mapped = np.frombuffer(mmap.mmap(self.descriptor, self.size, access=mmap.ACCESS_READ), np.uint8)
-        return mapped.ctypes.data, mapped
-
-    def mapped(self) -> tuple[int, np.ndarray]:
-        """The map's address, and the map. Reading past the end of a cut file's map would end the process."""
-        self.check()
+    def mapped(self) -> mmap.mmap:
+        if self._map is None:
+            self.check()
+            self._map = mmap.mmap(self.descriptor, self.size, access=mmap.ACCESS_READ)
         return self._map
 
     def read(self, position: int, into: memoryview) -> None:
@@ -94,19 +90,26 @@ class _OpenShard:
 
 
 _open = lru_cache(MOST_OPEN)(_OpenShard)
+_last_maps: dict[_Folder, Maps] = {}  # of one cache at most, since they hold descriptors
 
 
 class ShardFiles:
     """The shards of one cache. Small spans of one size are gathered from maps; all others are read with `preadv`."""
 
     def __init__(self, folder: Path, entries: list[ShardEntry]) -> None:
-        self._shard = partial(_open, _Folder(folder, entries))
+        self._folder = _Folder(folder, entries)
+        self._shard = partial(_open, self._folder)
         self.data_offsets = np.array([entry.data_offset for entry in entries], dtype=np.int64)
-        self._sizes = np.array([entry.size for entry in entries], dtype=np.int64)
         self._cold, self._small = False, np.min_scalar_type(len(entries))
 
     def read(self, number: int, position: int, into: memoryview) -> None:
         self._shard(number).read(position, into)
+
+    def fill(self, shards: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
+        """Fill `out` with spans of one size, one after another."""
+        size = out.nbytes // len(shards)
+        if not self._gather(shards, positions, size, out, None):
+            self.copy(shards, positions, np.full(len(shards), size), out, np.arange(len(shards)) * size)
 
     def copy(
         self, shards: np.ndarray, positions: np.ndarray, sizes: np.ndarray, out: np.ndarray, targets: np.ndarray
@@ -124,10 +127,9 @@ class ShardFiles:
             firsts = np.flatnonzero(np.append(True, ~joins))
             shards, positions, targets = shards[firsts], positions[firsts], targets[firsts]
             sizes = np.add.reduceat(sizes, firsts)
-        numbers = (counts := np.bincount(shards)).nonzero()[0]
-        if len(numbers) <= min(step, len(shards) // 4) and 0 < size <= SMALL_SPAN and (sizes == size).all():
-            self._gather(numbers, shards, positions, size, raw, targets)
+        if (sizes == size).all() and self._gather(shards, positions, size, out, targets):
             return
+        numbers = (counts := np.bincount(shards)).nonzero()[0]
         order, ends = np.argsort(shards.astype(self._small), kind="stable"), counts.cumsum()  # a radix sort
         for some in (numbers[at : at + step] for at in range(0, len(numbers), step)):  # only so many are held open
             part = order[ends[some[0]] - counts[some[0]] : ends[some[-1]]]
@@ -135,30 +137,26 @@ class ShardFiles:
             self._read_all(opened, positions[part], sizes[part], raw.data, targets[part])
 
     def _gather(
-        self, numbers: np.ndarray, shards: np.ndarray, positions: np.ndarray, size: int, raw: Any, targets: np.ndarray
-    ) -> None:
-        """Many small spans of one size, such as windows or table rows: one indexing operation on the shards' maps.
-
-        An operation for each shard would spend most of its time waiting for the GIL. So the index is an address, into
-        an array from the first map to the last, and every span is first checked to lie inside its own map.
-        """
-        if (outside := (positions < 0) | (positions + size > self._sizes[shards])).any():
-            raise self._shard(int(shards[outside.argmax()])).damage("is shorter than the manifest says")
-        maps = [self._shard(number).mapped() for number in numbers.tolist()]  # these stay mapped while they are held
-        starts = np.zeros(numbers[-1] + 1, np.int64)
-        starts[numbers] = [address for address, _ in maps]
-        low, high = min(address for address, _ in maps), max(address + len(each) for address, each in maps)
-        interface = {"version": 3, "data": (low, False), "shape": (high - low,), "typestr": "|u1"}
-        memory, places = np.asarray(SimpleNamespace(__array_interface__=interface)), starts[shards] - low + positions
-        torch = sys.modules.get("torch")
-        if (
-            torch and LARGE_READ <= len(raw) == size * len(targets) and (targets[1:] > targets[:-1]).all()
-        ):  # one copy, not two
-            source = torch.from_numpy(np.ndarray((high - low - size + 1, size), np.uint8, memory, strides=(1, 1)))
-            torch.index_select(source, 0, torch.from_numpy(places), out=torch.from_numpy(raw).view(-1, size))
-        else:
-            source, out = (np.ndarray(len(each) - size + 1, f"V{size}", each, strides=(1,)) for each in (memory, raw))
-            out[targets] = source[places]
+        self, shards: np.ndarray, positions: np.ndarray, size: int, out: np.ndarray, targets: np.ndarray | None
+    ) -> bool:
+        """Read spans of one size from maps, if that is quicker."""
+        if not 0 < size <= SMALL_SPAN or len(shards) < 4:
+            return False
+        numbers = set((shards if len(shards) <= FEW_SPANS else np.bincount(shards).nonzero()[0]).tolist())
+        all_fit = len(self.data_offsets) <= MOST_OPEN
+        if not all_fit and len(numbers) > min(MOST_OPEN, len(shards)) // 4:
+            return False
+        maps = _last_maps.get(self._folder)
+        if maps is None or not maps.maps.keys() >= numbers:
+            kept = maps.maps if maps and all_fit else {}
+            maps = Maps({number: self._shard(number).mapped() for number in numbers} | kept)
+            _last_maps.clear()
+            _last_maps[self._folder] = maps
+        if (number := maps.first_unsafe(numbers, shards, positions, size)) is not None:
+            self._shard(number).check()
+            raise self._shard(number).damage("is shorter than the manifest says")
+        maps.gather(shards, positions, size, out, targets)
+        return True
 
     def _read_all(
         self, shards: list[_OpenShard], places: np.ndarray, spans: np.ndarray, raw: memoryview, targets: np.ndarray
@@ -175,5 +173,6 @@ class ShardFiles:
             shard.read(position + taken, view[taken:])
         self._cold = _disk_reads() > before
 
-    def __del__(self, forget: object = _open.cache_clear) -> None:
-        forget()  # type: ignore[operator]
+    def __del__(self, forget: Iterable[Callable[[], None]] = (_open.cache_clear, _last_maps.clear)) -> None:
+        for each in forget:
+            each()

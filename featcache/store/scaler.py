@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from featcache.errors import UsageError, unknown
-from featcache.store.moments import FOLDED_WIDTH, summarise
+from featcache.store.moments import summarise
 
 SCALES = ("standard", "minmax", "item")
+FOLDED_WIDTH = 8192  # values scaled as one row. Along rows of under half of this, numpy is half as quick
 SHORT = 4096  # rows that float32 can sum one by one
 
 
@@ -68,9 +69,9 @@ class Scaler:
         flat = values.reshape(-1)
         for operation, operand in self._steps[values.dtype]:
             whole = len(flat) - len(flat) % len(operand)
-            folded, rest = flat[:whole].reshape(-1, len(operand)), flat[whole:]
-            operation(folded, operand, out=folded)
-            operation(rest, operand[: len(rest)], out=rest)
+            if whole:
+                operation(folded := flat[:whole].reshape(-1, len(operand)), operand, out=folded)
+            operation(rest := flat[whole:], operand[: len(rest)], out=rest)
 
     def _plan(self, dtype: np.dtype) -> list[tuple[np.ufunc, np.ndarray]]:
         rounded = self.offset.astype(dtype)
