@@ -7,17 +7,16 @@ import numpy as np
 import torch
 
 from featcache.errors import UsageError
-from featcache.reader.view import Part, Pick, View, read, read_even, records
+from featcache.reader.view import Part, Pick, View, read, records
 
 
 def read_batch(view: View, pick: Pick, pad_to: dict[str, int]) -> dict[str, Any]:
     """One batch. For a few windows or table rows, the arithmetic of padding would cost more than the read."""
-    parts = [Part(view, slice(None), pick)]
     if pad_to or not all(spans.even for _, spans in pick.spans.values()):
-        return next(read_batches(parts, np.array([len(pick.rows)]), pad_to)[0])
+        return next(read_batches([Part(view, slice(None), pick)], np.array([len(pick.rows)]), pad_to)[0])
     batch: dict[str, Any] = {"id": None}
-    for key, (_, spans) in pick.spans.items():
-        batch[key], batch[f"{key}_length"] = read_even(parts, key), spans.lengths
+    for key, stack in view._stacks(pick).items():
+        batch[key], batch[f"{key}_length"] = np.ascontiguousarray(stack), pick.spans[key][1].lengths
     batch |= view._values(pick)
     return {key: each if isinstance(each, list) else torch.from_numpy(each) for key, each in batch.items()}
 
@@ -57,8 +56,11 @@ def read_batches(parts: list[Part], sizes: np.ndarray, pad_to: dict[str, int]) -
             widths[:] = pad_to[key]
         ends = (room := widths.repeat(sizes)).cumsum()
         short = (lengths < room).nonzero()[0]
-        fills = len(parts) == 1 and not len(short) and widths.min() == widths.max()
-        out = read(parts, key, int(ends[-1]), None if fills else ends - room)
+        if len(parts) == 1 and not len(short) and widths.min() == widths.max():
+            out = parts[0].view._stack(*parts[0].pick.spans[key])
+            out = out.reshape(ends[-1], *out.shape[2:])
+        else:
+            out = read(parts, key, int(ends[-1]), ends - room)
         if len(short):
             pads = merged([view._pads(field, pick.rows) for view, _, pick in parts])[short].tolist()
             for start, stop, pad in zip((ends - room + lengths)[short].tolist(), ends[short].tolist(), pads):

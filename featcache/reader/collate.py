@@ -44,7 +44,8 @@ class Collate:
     def __call__(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         if isinstance(items, Unread) and items.pick and self.pad_value is None:
             return read_batch(items.view, items.pick, per_field(self.pad_to, list(items.pick.spans)))
-        return self._batch(list(map(_checked, items)), {})
+        items = list(items)
+        return self._batch(items if set(map(type, items)) == {dict} else list(map(_checked, items)), {})
 
     def as_they_come(self, items: Iterable[Any], size: int, likely: Mapping[str, int]) -> dict[str, Any]:
         """Copy each item into arrays of the `likely` widths as soon as it is made, while it is in the CPU's cache.
@@ -79,6 +80,9 @@ class Collate:
             if key not in fields:
                 batch.setdefault(key, _column(values))
                 continue
+            if key not in widths and (alike := _stack_alike(values)) is not None:
+                batch[key], batch[f"{key}_length"] = alike, torch.from_numpy(np.full(len(alike), alike.shape[1]))
+                continue
             shapes = [value.shape for value in values]
             lengths = [shape[0] for shape in shapes]
             if len({shape[1:] for shape in set(shapes)}) > 1:
@@ -103,11 +107,17 @@ def _layout(batch: np.ndarray) -> tuple[Any, ...]:
     return batch.dtype, batch.shape[2:]
 
 
+def _stack_alike(values: list[Any]) -> torch.Tensor | None:
+    """Small tensors of one shape, which torch checks faster than Python. A large batch does better in used memory."""
+    first, last = values[0], values[-1]
+    if isinstance(first, torch.Tensor) and first.nbytes * len(values) < LARGE_READ and first.shape == np.shape(last):
+        with suppress(RuntimeError, TypeError):
+            return torch.stack(values)
+    return None
+
+
 def _stacked(values: list[Any], lengths: list[int], width: int) -> Any:
     """`[items, width, ...]`, in a dtype that holds them all. Beyond its length, an item's rows hold anything."""
-    small = values[0].nbytes * len(values) < LARGE_READ  # a large batch is better off in used memory
-    if small and min(lengths) == width and set(map(type, values)) == {torch.Tensor}:
-        return torch.stack(values)
     arrays = list(map(_as_array, values))
     shape, dtypes = (len(arrays), width, *arrays[0].shape[1:]), {array.dtype for array in arrays}
     out: Any

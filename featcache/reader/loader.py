@@ -1,30 +1,26 @@
 """`Loader`: batches copied straight from the shards, a little ahead of the training loop."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, partial
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from itertools import pairwise
-from threading import current_thread
 from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 
+from featcache.reader.ahead import Read, ahead
 from featcache.reader.batches import read_batches
 from featcache.reader.collate import Collate
-from featcache.reader.plan import Epoch
 from featcache.reader.sampler import Batches
 from featcache.reader.tree import Tree
-from featcache.reader.view import Draw, Part, Pick, View, own_getitem
+from featcache.reader.view import Part, Pick, View, draws, own_getitem
 from featcache.store.scaler import per_field
 
-# Small batches are read several at a time, which spreads the fixed costs of a read.
-READ_BYTES, READ_ITEMS = 1 << 24, 16384
-THREADS = 2  # each has one read ahead of the loop
+READ_BYTES, READ_ITEMS = 1 << 24, 16384  # that small batches are read together up to
+THREADS = 2
 
-Read = tuple[Iterable[dict[str, Any]], int]  # batches, and their size in bytes
+Sized = tuple[Iterable[dict[str, Any]], int]  # batches, and their size in bytes
 
 
 class Loader(Batches):
@@ -75,24 +71,27 @@ class Loader(Batches):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         epoch, ranks = self._begin()
+        read = self._read_items if self._by_item else self._read_batches
+
+        def several(start: int, stop: int) -> Read:
+            indices, salts, sizes = epoch.take(start, stop, ranks)
+            batches, size = read(indices, salts, sizes)
+            return batches, min(READ_BYTES / (size + 1), READ_ITEMS / len(indices))
+
         device = torch.cuda.current_device() if self._pin else None
-        threads = ThreadPoolExecutor(THREADS, "featcache-loader", partial(_start_thread, _openmp(), device))
-        try:
-            read = self._read_items if self._by_item else self._read_batches
-            yield from self._counted(_ahead(threads, read, epoch, ranks))
-        finally:  # the garbage collector may end an abandoned pass from any thread, even one of these
-            threads.shutdown(not current_thread().name.startswith("featcache-loader"), cancel_futures=True)
+        with closing(ahead(several, range(epoch.first, epoch.steps), THREADS, device)) as batches:
+            yield from self._counted(batches)
 
     def _locate(self, view: View, indices: np.ndarray, salts: np.ndarray) -> Pick:
         return view._locate(indices, salts if self._plan.shuffle else None)
 
-    def _read_batches(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Read:
+    def _read_batches(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Sized:
         routes = self._datasets.route(indices)
         parts = [Part(view, where, self._locate(view, own, salts[where])) for view, where, own in routes]
         batches, size = read_batches(parts, sizes, self._pad_to)
         return list(map(_pinned, batches)) if self._pin else batches, size
 
-    def _read_items(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Read:
+    def _read_items(self, indices: np.ndarray, salts: np.ndarray, sizes: np.ndarray) -> Sized:
         """The user's code runs as the loop asks for a batch, in its thread, so that seeding makes it repeatable."""
         sources: list[Iterator[Any]] = []  # of the items of each dataset
         owners, size, opaque = np.zeros(len(indices), int), 0, self._datasets.opaque
@@ -100,14 +99,12 @@ class Loader(Batches):
         for view, where, own in [(self.dataset, slice(None), indices)] if opaque else self._datasets.route(indices):
             owners[where] = len(sources)
             if opaque or own_getitem(view):
-                numbers = map(Draw.of, own.tolist(), salts[where].tolist()) if self._plan.shuffle else own.tolist()
-                sources.append(map(view.__getitem__, numbers))
+                sources.append(map(view.__getitem__, draws(own, salts[where] if self._plan.shuffle else None)))
                 continue
-            pick = self._locate(view, own, salts[where])
-            sources.append(map(view._transformed, view._items(pick)))
-            for key, (field, spans) in pick.spans.items():
+            sources.append(view._served(pick := self._locate(view, own, salts[where])))
+            size += view._bytes(pick)
+            for key, (_, spans) in pick.spans.items():
                 lengths[key][where] = spans.lengths
-                size += int(spans.lengths.sum()) * view._about(field).row_bytes
 
         def batch(start: int, stop: int) -> dict[str, Any]:
             items = (next(sources[owner]) for owner in owners[start:stop].tolist())
@@ -120,38 +117,6 @@ class Loader(Batches):
     def __repr__(self) -> str:
         size = ", ".join(f"{key}={self._settings[key]}" for key in ("batch_size", "max_frames") if self._settings[key])
         return f"Loader({len(self):,} batches of {self._plan.n:,} items, {size}, epoch {self.epoch})"
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    """The libraries whose limit holds for one thread only."""
-    return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
-
-
-def _start_thread(openmp: ThreadpoolController, device: int | None) -> None:
-    """Each thread would have a team of OpenMP threads beside the training's own, and would pin on the first GPU."""
-    torch.get_num_threads()  # torch sets a thread's limit at its first call, which must not undo this one
-    openmp.limit(limits=1)
-    if device is not None:
-        torch.cuda.set_device(device)
-
-
-def _ahead(threads: ThreadPoolExecutor, read: Callable[..., Read], epoch: Epoch, ranks: list[int]) -> Iterator[Any]:
-    """Batches, read ahead and several at a time. How many is learned from those before."""
-
-    def several(first: int, steps: int) -> tuple[Iterable[Any], int]:
-        indices, salts, sizes = epoch.take(first, first + steps, ranks)
-        batches, size = read(indices, salts, sizes)
-        return batches, max(1, int(len(sizes) * min(READ_BYTES / (size + 1), READ_ITEMS / len(indices), 8)))
-
-    ahead: deque[Future[tuple[Iterable[Any], int]]] = deque()
-    step, steps = epoch.first, 1
-    while ahead or step < epoch.steps:
-        while len(ahead) < THREADS and step < epoch.steps:
-            ahead.append(threads.submit(several, step, steps))
-            step += steps
-        batches, steps = ahead.popleft().result()
-        yield from batches
 
 
 def _pinned(batch: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from featcache.errors import UsageError
 from featcache.reader.plan import BatchPlan, Epoch
 from featcache.reader.tree import Tree
-from featcache.reader.view import Draw, check_whole
+from featcache.reader.view import check_whole, draws
 from featcache.store.scaler import per_field
 
 STEPS_AT_ONCE = 64
@@ -208,7 +208,7 @@ class LengthSampler(Batches):
     def _lists(self, epoch: Epoch, ranks: list[int]) -> Iterator[list[int]]:
         for step in range(epoch.first, epoch.steps, STEPS_AT_ONCE):
             indices, salts, sizes = epoch.take(step, step + STEPS_AT_ONCE, ranks)
-            numbers = list(map(Draw.of, indices.tolist(), salts.tolist())) if self._draws else indices.tolist()
+            numbers = draws(indices, salts if self._draws else None)
             yield from (numbers[end - size : end] for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist()))
 
 

@@ -12,10 +12,10 @@ from featcache.errors import UsageError
 from featcache.reader.dataset import FeatureDataset
 from featcache.reader.plan import Shuffle
 from featcache.reader.sampler import process_group, stated_ranks
-from featcache.reader.view import Draw, View, item_bytes
+from featcache.reader.view import View, draws, own_getitem
 
 MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
-READ_BYTES, READ_ITEMS = 1 << 21, 256
+READ_BYTES, READ_ITEMS = 1 << 22, 4096
 
 
 class StreamDataset(IterableDataset[dict[str, Any]]):
@@ -79,16 +79,20 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
         return self._items(share, given, random)
 
     def _items(self, share: range, given: int, random: np.random.Generator) -> Iterator[dict[str, Any]]:
-        order = self._order(share, random) if self.shuffle else None
+        dataset, order = self.dataset, self._order(share, random) if self.shuffle else None
         done, step = 0, 1
         while done < given:  # `drop_last` leaves out the last of this epoch's order
             places = np.arange(done, min(done + step, given))
-            indices = (share.start + share.step * (places if order is None else order[places])).tolist()
-            if self.shuffle and self.dataset._crop:
-                indices = list(map(Draw.of, indices, random.integers(2**63, size=len(indices)).tolist()))
-            items = list(self.dataset.__getitems__(indices))
-            done, step = done + step, min(max(READ_BYTES // (item_bytes(items[0]) + 1), 1), 2 * step, READ_ITEMS)
-            yield from items
+            indices = share.start + share.step * (places if order is None else order[places])
+            drawn = self.shuffle and dataset._crop
+            salts = random.integers(2**63, size=len(indices), dtype="u8") if drawn else dataset._salts(len(indices))
+            done, size = done + step, 0
+            if own_getitem(dataset):
+                yield from map(dataset.__getitem__, draws(indices, salts))
+            else:
+                yield from dataset._served(pick := dataset._locate(indices, salts))
+                size = dataset._bytes(pick)
+            step = min(max(step * READ_BYTES // (size + 1), 1), 8 * step, READ_ITEMS)
 
     def _order(self, share: range, random: np.random.Generator) -> np.ndarray | Shuffle:
         dataset = self.dataset

@@ -51,6 +51,10 @@ class Draw(int):
         return draw
 
 
+def draws(indices: np.ndarray, salts: np.ndarray | None) -> list[int]:
+    return indices.tolist() if salts is None else list(map(Draw.of, indices.tolist(), salts.tolist()))
+
+
 class Item(dict[str, Any]):
     """An item whose fields are padded with something other than 0."""
 
@@ -138,34 +142,57 @@ class View(Dataset[dict[str, Any]]):
             raise IndexError(f"Index {number} is outside a dataset of {size:,} items.")
         return number % size
 
+    def _salts(self, size: int) -> np.ndarray | None:
+        """For items that no sampler has drawn."""
+        if not (self._crop and self.random_crop):
+            return None
+        return torch.randint(2**62, (size,), device="cpu").numpy().view(np.uint64)
+
     def _fetch(self, indices: Sequence[int]) -> Sequence[Any]:
-        salts = None
         if self._crop and all(isinstance(index, Draw) for index in indices):
-            salts = np.array([getattr(index, "salt", 0) for index in indices], np.uint64)
-        elif self._crop and self.random_crop:
-            salts = torch.randint(2**62, (len(indices),), device="cpu").numpy().view(np.uint64)
+            salts: np.ndarray | None = np.array([getattr(index, "salt", 0) for index in indices], np.uint64)
+        else:
+            salts = self._salts(len(indices))
         numbers = np.array(indices)
         if numbers.dtype != np.int64 or np.count_nonzero(numbers.view(np.uint64) >= len(self)):  # or negative
             numbers = np.array(list(map(self._checked, indices)))
         pick = self._locate(numbers, salts)
-        return [self._transformed(item) for item in self._items(pick)] if self.transform else Unread(self, pick)
+        return list(self._served(pick)) if self.transform else Unread(self, pick)
+
+    def _served(self, pick: Pick) -> Iterator[Any]:
+        """`transform` runs as each item is asked for."""
+        return map(self._transformed, self._items(pick)) if self.transform else self._items(pick)
+
+    def _bytes(self, pick: Pick) -> int:
+        return sum(int(spans.lengths.sum()) * self._about(field).row_bytes for field, spans in pick.spans.values())
 
     def _items(self, pick: Pick) -> Iterator[dict[str, Any]]:
         """Items before `transform`. All are read at once, but each is made when it is asked for."""
         columns = {key: each if isinstance(each, list) else each.tolist() for key, each in self._values(pick).items()}
-        values, pads = {"id": columns["id"]}, {}
+        values, pads, stacks = {"id": columns["id"]}, {}, self._stacks(pick)
         for key, (field, spans) in pick.spans.items():
-            parts = [Part(self, slice(None), pick)]
-            if spans.even:
-                values[key] = map(torch.from_numpy, read_even(parts, key))
+            if key in stacks:
+                values[key] = map(torch.from_numpy, stacks[key])
             else:
                 ends = spans.lengths.cumsum()
-                out = read(parts, key, int(ends[-1]), starts := ends - spans.lengths)
+                out = read([Part(self, slice(None), pick)], key, int(ends[-1]), starts := ends - spans.lengths)
                 values[key] = map(torch.from_numpy, map(out.__getitem__, map(slice, starts.tolist(), ends.tolist())))
             if self._has_pads(field):
                 pads[key] = self._pads(field, pick.rows).tolist()
         items = records(values | columns)
         return map(with_pads, items, records(pads)) if pads else items
+
+    def _stacks(self, pick: Pick) -> dict[str, np.ndarray]:
+        """`[items, length, ...]` for each key whose items are of one length. Each item is contiguous."""
+        return {key: self._stack(field, spans) for key, (field, spans) in pick.spans.items() if spans.even}
+
+    def _stack(self, field: str, spans: Spans) -> np.ndarray:
+        about, size, length = self._about(field), len(spans.rows), spans.lengths.item(0)
+        self._cache.read(field, spans, out := buffers.empty((size * length, *about.shape), about.dtype))
+        out = _widened(about, out)
+        if self._scaling.scales(field):
+            self._scaling.apply(field, spans, out, None, alone=True)
+        return out.reshape(size, length, *about.shape)
 
     def _values(self, pick: Pick) -> dict[str, Any]:
         return {**self._columns.take(pick.rows), **pick.extras}
@@ -234,12 +261,6 @@ def with_pads(values: dict[str, Any], pads: dict[str, float]) -> Item:
     return item
 
 
-def item_bytes(item: Any) -> int:
-    return (
-        sum(value.nbytes for value in item.values() if isinstance(value, torch.Tensor)) if isinstance(item, dict) else 0
-    )
-
-
 class Part(NamedTuple):
     """The items of a read that come from one dataset."""
 
@@ -248,30 +269,25 @@ class Part(NamedTuple):
     pick: Pick
 
 
-def read(parts: list[Part], key: str, size: int, targets: np.ndarray | None) -> np.ndarray:
-    """A new array of `size` rows, with each item, served and scaled, at its target. Other rows hold anything.
-
-    Without `targets`, the even items of one part fill it.
-    """
+def read(parts: list[Part], key: str, size: int, targets: np.ndarray) -> np.ndarray:
+    """A new array of `size` rows, with each item, served and scaled, at its target. Other rows hold anything."""
     about = parts[0].view._about(parts[0].pick.spans[key][0])
     out = buffers.empty((size, *about.shape), about.dtype)
     for view, where, pick in parts:
-        view._cache.read(*pick.spans[key], out, None if targets is None else targets[where])
-    if about.served != out.dtype:  # as `Field.serve` does, with torch's quicker cast
-        out, stored = buffers.empty(out.shape, about.served), out
-        served = torch.from_numpy(out).copy_(torch.from_numpy(stored))
-        if about.gain:
-            served *= about.gain
+        view._cache.read(*pick.spans[key], out, targets[where])
+    out = _widened(about, out)
     for view, where, pick in parts:
         if view._scaling.scales(pick.spans[key][0]):
             with np.errstate(all="ignore"):
-                own = None if targets is None else targets[where]
-                view._scaling.apply(*pick.spans[key], out, own, alone=len(parts) == 1)
+                view._scaling.apply(*pick.spans[key], out, targets[where], alone=len(parts) == 1)
     return out
 
 
-def read_even(parts: list[Part], key: str) -> np.ndarray:
-    """The even items of one part, as `[items, length, ...]`."""
-    lengths = parts[0].pick.spans[key][1].lengths
-    out = read(parts, key, len(lengths) * lengths.item(0), None)
-    return out.reshape(len(lengths), lengths.item(0), *out.shape[1:])
+def _widened(about: Field, stored: np.ndarray) -> np.ndarray:
+    """As `Field.serve` does, with torch's quicker cast."""
+    if about.served == stored.dtype:
+        return stored
+    served = torch.from_numpy(out := buffers.empty(stored.shape, about.served)).copy_(torch.from_numpy(stored))
+    if about.gain:
+        served *= about.gain
+    return out

@@ -80,7 +80,7 @@ class WindowDataset(View):
             ends = None if self._in_step else self._ends_of(name, rows)
             for suffix, at, size in self._pieces:
                 if ends is None:
-                    own = Spans(rows, starts + at, np.full(len(rows), size))
+                    own = Spans(rows, starts + at if at else starts, np.array([size]).repeat(len(rows)))
                 else:  # a finer field must not reach past the split by rounding
                     first = np.minimum(np.rint((starts + at) * ratio).astype(np.int64), ends)
                     own = Spans(rows, first, np.minimum(round(size * ratio), ends - first))
@@ -92,6 +92,16 @@ class WindowDataset(View):
         start = self._first_starts.item(item) + index * self.stride
         spans = {name + end: (name, start + at, size) for name in self.fields for end, at, size in self._pieces}
         return self._rows.item(item), spans, {"start": start}
+
+    def _stacks(self, pick: Pick) -> dict[str, np.ndarray]:
+        if not self._in_step:
+            return super()._stacks(pick)
+        stacks: dict[str, np.ndarray] = {}
+        for name in self.fields:  # a window and its future are one read
+            rows, starts, lengths = pick.spans[name][1]
+            both = self._stack(name, Spans(rows, starts, lengths + self.horizon))
+            stacks |= {name + suffix: both[:, at : at + size] for suffix, at, size in self._pieces}
+        return stacks
 
     def _ends_of(self, field: str, rows: np.ndarray) -> np.ndarray:
         _, starts, lengths = self._cache.spans(field, rows, self.dataset._in_time)

@@ -1,9 +1,7 @@
 """Copy spans of shards into arrays, with a bounded number of open files."""
 
-import mmap
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -12,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from featcache.errors import CacheError
 from featcache.store.description import ShardEntry
 from featcache.store.maps import Maps
+from featcache.store.opened import OpenShard
 
 SMALL_SPAN = 16384  # bytes below which a system call per span costs more than the copy
 FEW_SPANS = 48  # up to here, sorting and joining them costs more than it saves
@@ -43,53 +41,11 @@ class _Folder:
     entries: list[ShardEntry]
 
 
-class _OpenShard:
-    """Closes itself once dropped, so no thread can lose a descriptor that it is reading from."""
-
-    descriptor = -1
-    _map: mmap.mmap | None = None
-
-    def __init__(self, folder: "_Folder", number: int) -> None:
-        entry = folder.entries[number]
-        self.path, self.size, self.lock = f"{folder.path}{os.sep}{entry.name}", entry.size, threading.Lock()
-        try:
-            self.descriptor = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        except FileNotFoundError:
-            raise self.damage("is missing") from None
-        self.check()
-
-    def check(self) -> None:
-        found = os.fstat(self.descriptor).st_size
-        if found != self.size:
-            raise self.damage(f"has {found:,} bytes instead of {self.size:,}")
-
-    def damage(self, what: str) -> CacheError:
-        return CacheError(f"Shard {self.path} {what}. Run `featcache build` again to repair the cache.")
-
-    def mapped(self) -> mmap.mmap:
-        if self._map is None:
-            self.check()
-            self._map = mmap.mmap(self.descriptor, self.size, access=mmap.ACCESS_READ)
-        return self._map
-
-    def read(self, position: int, into: memoryview) -> None:
-        while len(into):
-            if hasattr(os, "preadv"):
-                done = os.preadv(self.descriptor, (into,), position)
-            else:
-                with self.lock, open(self.descriptor, "rb", buffering=0, closefd=False) as file:
-                    file.seek(position)
-                    done = file.readinto(into)
-            if not done:
-                raise self.damage("is cut short")
-            into, position = into[done:], position + done
-
-    def __del__(self, close: object = os.close) -> None:
-        if self.descriptor >= 0:
-            close(self.descriptor)  # type: ignore[operator]
+@lru_cache(MOST_OPEN)
+def _open(folder: _Folder, number: int) -> OpenShard:
+    return OpenShard(f"{folder.path}{os.sep}{folder.entries[number].name}", folder.entries[number].size)
 
 
-_open = lru_cache(MOST_OPEN)(_OpenShard)
 _last_maps: dict[_Folder, Maps] = {}  # of one cache at most, since they hold descriptors
 
 
@@ -143,23 +99,19 @@ class ShardFiles:
         if not 0 < size <= SMALL_SPAN or len(shards) < 4:
             return False
         numbers = set((shards if len(shards) <= FEW_SPANS else np.bincount(shards).nonzero()[0]).tolist())
-        all_fit = len(self.data_offsets) <= MOST_OPEN
+        all_fit = len(self.data_offsets) <= MOST_OPEN // 2
         if not all_fit and len(numbers) > min(MOST_OPEN, len(shards)) // 4:
             return False
         maps = _last_maps.get(self._folder)
-        if maps is None or not maps.maps.keys() >= numbers:
-            kept = maps.maps if maps and all_fit else {}
-            maps = Maps({number: self._shard(number).mapped() for number in numbers} | kept)
+        if maps is None or not maps.shards.keys() >= numbers:
+            maps = Maps({number: self._shard(number) for number in numbers} | (maps.shards if maps and all_fit else {}))
             _last_maps.clear()
             _last_maps[self._folder] = maps
-        if (number := maps.first_unsafe(numbers, shards, positions, size)) is not None:
-            self._shard(number).check()
-            raise self._shard(number).damage("is shorter than the manifest says")
-        maps.gather(shards, positions, size, out, targets)
+        maps.gather(numbers, shards, positions, size, out, targets)
         return True
 
     def _read_all(
-        self, shards: list[_OpenShard], places: np.ndarray, spans: np.ndarray, raw: memoryview, targets: np.ndarray
+        self, shards: list[OpenShard], places: np.ndarray, spans: np.ndarray, raw: memoryview, targets: np.ndarray
     ) -> None:
         """Through `map`, so that no Python runs between reads: two threads then seldom wait for the GIL."""
         positions, sizes, before = places.tolist(), spans.tolist(), _disk_reads()

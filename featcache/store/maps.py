@@ -1,47 +1,57 @@
 """Gather many small spans of one size, such as windows or table rows, from mapped shards in one operation."""
 
-import mmap
 import sys
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from featcache.store.opened import OpenShard, check_sizes
+
 LARGE_READ = 1 << 20
 
 
 class Maps:
-    """Some shards of a cache as one array, from the first map to the last, so that an index is an address.
+    """Some open shards of a cache as one array, from the first map to the last, so that an index is an address.
 
-    An operation for each shard would spend most of its time waiting for the GIL. Reading between two maps, or past the
-    end of a file that was cut, would end the process: ask `first_unsafe` before each `gather`.
+    An operation for each shard would spend most of its time waiting for the GIL.
     """
 
-    def __init__(self, maps: dict[int, mmap.mmap]) -> None:
-        self.maps, numbers = maps, list(maps)
+    def __init__(self, shards: dict[int, OpenShard]) -> None:
+        self.shards, numbers = shards, list(shards)
         self._starts, self._sizes = np.zeros((2, max(numbers) + 1), np.int64)
-        self._starts[numbers] = [np.frombuffer(each, np.uint8).ctypes.data for each in maps.values()]
-        self._sizes[numbers] = list(map(len, maps.values()))
+        self._starts[numbers] = [shard.address() for shard in shards.values()]
+        self._sizes[numbers] = [shard.size for shard in shards.values()]
         low, high = int(self._starts[numbers].min()), int((self._starts + self._sizes).max())
         interface = {"version": 3, "data": (low, False), "shape": (high - low,), "typestr": "|u1"}
         self._memory, self._starts = np.asarray(SimpleNamespace(__array_interface__=interface)), self._starts - low
+        self._spans: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-    def first_unsafe(self, numbers: set[int], shards: np.ndarray, positions: np.ndarray, size: int) -> int | None:
-        """A shard that was cut, or that one of the spans lies outside. `numbers` are the distinct `shards`."""
-        maps = list(map(self.maps.__getitem__, numbers))
-        if list(map(mmap.mmap.size, maps)) != list(map(len, maps)):
-            return next(number for number, each in zip(numbers, maps) if each.size() != len(each))
-        outside = (positions | (self._sizes[shards] - size - positions)) < 0
-        return int(shards[outside.argmax()]) if np.count_nonzero(outside) else None
+    def gather(
+        self, numbers: set[int], shards: np.ndarray, positions: np.ndarray, size: int, out: np.ndarray, targets: Any
+    ) -> None:
+        """Copy `size` bytes from each position to the byte offsets `targets` of `out`; with None, one after another.
 
-    def gather(self, shards: np.ndarray, positions: np.ndarray, size: int, out: np.ndarray, targets: Any) -> None:
-        """Copy `size` bytes from each position to the byte offsets `targets` of `out`; with None, one after another."""
+        `numbers` are the distinct `shards`. A read outside a map, or past the end of a cut file, would end the process.
+        """
         memory, places = self._memory, self._starts[shards] + positions
-        if targets is None and out.nbytes >= LARGE_READ and (torch := sys.modules.get("torch")):  # one copy, not two
-            source = torch.from_numpy(np.ndarray((len(memory) - size + 1, size), np.uint8, memory, strides=(1, 1)))
-            rows = torch.from_numpy(np.ndarray((len(places), size), np.uint8, out))
-            torch.index_select(source, 0, torch.from_numpy(places), out=rows)
+        if size not in self._spans:
+            limits = np.maximum(self._sizes - size + 1, 0).view(np.uint64)  # unsigned, so a negative is outside too
+            self._spans[size] = _every_span(memory, np.dtype(f"V{size}")), limits
+        source, limits = self._spans[size]
+        if np.count_nonzero(outside := positions.view(np.uint64) >= limits[shards]):
+            raise self.shards[shards[outside.argmax()]].damage("is shorter than the manifest says")
+        check_sizes(list(map(self.shards.__getitem__, numbers)))
+        if targets is not None:
+            _every_span(out, source.dtype)[targets] = source[places]
+        elif out.nbytes >= LARGE_READ and (torch := sys.modules.get("torch")):  # one copy, not two
+            rows = torch.from_numpy(np.ndarray((len(source), size), np.uint8, memory, strides=(1, 1)))
+            into = torch.from_numpy(np.ndarray((len(places), size), np.uint8, out))
+            torch.index_select(rows, 0, torch.from_numpy(places), out=into)
         else:
-            span = np.dtype((np.void, size))
-            source, into = (np.ndarray(each.nbytes - size + 1, span, each, 0, (1,)) for each in (memory, out))
-            into[slice(None, None, size) if targets is None else targets] = source[places]
+            np.frombuffer(out, source.dtype)[:] = source[places]
+
+
+def _every_span(memory: np.ndarray, span: np.dtype) -> np.ndarray:
+    """A view with the span that starts at each byte."""
+    return np.ndarray(memory.nbytes - span.itemsize + 1, span, memory, 0, (1,))
