@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from featcache.builder.commit import commit
 from featcache.builder.estimate import dry_run_text, estimate
 from featcache.builder.manifest import assemble
@@ -66,6 +68,8 @@ def build(
             for name in listing.config.fields
             if (own := place(plan, name, work) if name in plan.recipes else place_rows(plan, name, writer))
         }
+        listing = plan.listing = plan.listing.without_consumed()
+        pa.default_memory_pool().release_unused()  # fresh pages for the manifest would cost more than filling them
         kept, placed = usable(plan, placed, stock, skip_bad, report)
         manifest, description, absent = assemble(kept, placed, report.failed, stock)
         committed = commit(manifest, description, absent, plan.files, work.shards, stock, writer)

@@ -24,7 +24,7 @@ def assemble(
 ) -> tuple[pa.Table, Description, pa.Table | None]:
     """The manifest, a description that still lacks the statistics, and the items that earlier builds dealt."""
     config, split, plain = listing.config, listing.config.split, listing.config.plain()
-    names = [name for name in listing.block.names if name not in listing.consumed and name not in ("id", "split")]
+    names = [name for name in listing.block.names if name not in ("id", "split")]
     columns = {"id": listing.ids, **{name: items.plain(listing.typed(name)) for name in names}}
     hidden = {"_content": _content(listing, placed)}
     classes = {}

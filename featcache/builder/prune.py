@@ -71,16 +71,15 @@ def _own_files(folder: Path, but: set[str] | None = None) -> dict[Path, int]:
 def _mostly_dead(cache: Cache) -> dict[int, int]:
     """The dead bytes of each shard that may be more dead than alive, by its number."""
     entries = cache.description.shards
-    live = np.zeros(len(entries))
+    live, by_item = np.zeros(len(entries)), np.zeros(len(entries), bool)
     for name, field in cache.description.fields.items():
-        shards = cache.array(f"_{name}_shard")
-        if field.recipe["kind"] == "rows":  # a block of rows has one key, so it stays whole
-            live[shards] = np.inf
-        else:
+        if field.recipe["kind"] != "rows":  # a block of rows has one key, so it stays whole
+            shards = cache.array(f"_{name}_shard")
+            by_item[shards] = True
             live += np.bincount(shards, cache.array(f"{name}_length"), len(entries)) * field.row_bytes
     dead = {}
     # Size alone cannot tell dead items from a shard's own records, so the index of a suspect decides.
-    for number in np.flatnonzero(2 * live < [entry.size for entry in entries]).tolist():
+    for number in np.flatnonzero(by_item & (2 * live < [entry.size for entry in entries])).tolist():
         with suppress(CacheError):
             shard = read_shard(cache.path / "shards" / entries[number].name)
             size = int(shard.offsets[-1]) * shard.row_bytes

@@ -115,7 +115,7 @@ def read_parts(
 def _parquet(name: str, file: Any, size: int) -> Iterator[Block]:
     import pyarrow.parquet as pq
 
-    parquet, done = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True), 0
+    parquet, done = pq.ParquetFile(file, pre_buffer=False, buffer_size=BLOCK, page_checksum_verification=True), 0
     about = parquet.metadata
     # Rows can be huge, as with embedded audio, and a batch of nested columns must stay under 2 GB.
     row_bytes = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) // (about.num_rows or 1)

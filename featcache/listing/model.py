@@ -51,6 +51,10 @@ class Listing:
         cells = self.block.table[name]
         return items.typed(cells, self.block.decimal) if name in self.textual else cells
 
+    def without_consumed(self) -> "Listing":
+        kept = [name for name in self.block.names if name not in self.consumed]
+        return replace(self, block=replace(self.block, table=self.block.table.select(kept)))
+
     def take(self, rows: np.ndarray) -> "Listing":
         bad = np.flatnonzero(self.failures.mask(len(self))[rows]).tolist()
         return replace(
