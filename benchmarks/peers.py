@@ -160,7 +160,12 @@ def floor(paths, out, field):
                 samples, rate = peers.decode(path) if isinstance(path, str) else peers.decode(*path)
                 peers.resampled(samples[:, 0], rate)
 
-    in_parts(work, paths) if kind else parse(paths[0])
+    if kind:
+        in_parts(work, paths)
+    elif json.loads(field).get("how") == "tokens":
+        list(map(tokens, parse(paths[0]).select(["text0"]).to_pylist()))
+    else:
+        parse(paths[0])
 
 
 def pandas(paths, out, field):

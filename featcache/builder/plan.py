@@ -1,13 +1,14 @@
 """What to compute: the wanted keys less the stored keys, cut into tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from featcache.arrow import pythonic
+from featcache.arrow import pythonic, records
 from featcache.builder.chunks import chunked
 from featcache.builder.files import Files
 from featcache.builder.stock import Stock
@@ -15,7 +16,7 @@ from featcache.inputs.audio import as_segments
 from featcache.inputs.items import places
 from featcache.listing.model import Listing
 from featcache.store.shard import KEY, Shard
-from featcache.workers.wants import Row, Wants, key_of
+from featcache.workers.wants import Cells, Wants, key_of
 
 # Work is estimated in bytes of WAV, of which a core turns about a billion a second into log-mels.
 COST_PER_BYTE = {"wav": 1, "aif": 1, "iff": 1, "sph": 1, "lac": 5, "csv": 3, "tsv": 3, "uet": 3}  # by a name's end
@@ -38,12 +39,13 @@ class Plan:
         self.recipes = {name: recipe for name, recipe in fields.items() if recipe.reads != "rows"}
         self.old = stock.shards(set(self.fingerprints.values()))
         self.inputs = dict(listing.sources)  # by field, the number of each item's input; -1 for none
-        self._rows: list[Row] = []
+        self._cells: list[Cells] = []  # of the rows
         for name, recipe in self.recipes.items():
             if recipe.reads == "row":
-                self.inputs[name] = len(self.files) + len(self._rows) + np.arange(len(listing))
-                self._rows += _rows(listing, recipe.channel_names)
-        self._row_digests = np.array([*(digest for _, digest, _ in self._rows), ""], KEY)  # and none for input -1
+                self.inputs[name] = len(self.files) + len(self._cells) + np.arange(len(listing))
+                self._cells += _rows(listing, recipe.channel_names)
+        digests = map(xxhash.xxh3_128_hexdigest, map(str.encode, map(repr, self._cells)))
+        self._row_digests = np.fromiter(chain(digests, [""]), KEY, len(self._cells) + 1)  # and none for input -1
 
     def keys(self, field: str) -> np.ndarray:
         """Each item's key; empty where its content is not known by now."""
@@ -74,9 +76,13 @@ class Plan:
         order = np.lexsort([*(segments.T[::-1] if listing.segments else ()), inputs])
         numbers, segments, inputs = numbers[order], segments[order], inputs[order]
         fingerprints = np.array([self.fingerprints[field] for field in fields], object)[numbers // len(listing)]
-        origins = np.append(self.files.names, np.fromiter(self._rows, object))[inputs]
-        stamps = np.pad(self.files.stamps, ((0, len(self._rows)), (0, 0)))[inputs]
-        return Wants(self.files.base, numbers, fingerprints, segments, inputs, origins, stamps)
+        files, rows = len(self.files), len(self._cells)
+        ids = np.array(listing.ids.to_pylist() if rows else [], object)
+        names = np.append(self.files.names, np.tile(ids, rows // len(listing)))[inputs]
+        stamps = np.pad(self.files.stamps, ((0, rows), (0, 0)))[inputs]
+        cells = np.append(np.full(files, None), np.fromiter(self._cells, object))[inputs]
+        digests = np.append(self.files.digests, self._row_digests)[inputs]
+        return Wants(self.files.base, numbers, fingerprints, segments, inputs, names, stamps, cells, digests)
 
     def costs(self, wants: Wants) -> np.ndarray:
         """Of each errand."""
@@ -86,7 +92,7 @@ class Plan:
         firsts = wants.firsts()
         inputs = wants.inputs[firsts]
         each = np.where(inputs < len(self.files), COST_OF_FILE_WANT, COST_OF_ROW_WANT)
-        return np.pad(reading, (0, len(self._rows)))[inputs] + each * np.diff(firsts, append=len(wants))
+        return np.pad(reading, (0, len(self._cells)))[inputs] + each * np.diff(firsts, append=len(wants))
 
     @property
     def runs_user_code(self) -> bool:
@@ -115,7 +121,5 @@ def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     return places(arrow(keys), arrow(among))
 
 
-def _rows(listing: Listing, columns: tuple[str, ...]) -> list[Row]:
-    table = pa.table({column: pythonic(listing.typed(column)) for column in columns or listing.block.names})
-    pairs = zip(listing.ids.to_pylist(), table.to_pylist())
-    return [(f"Item {item}", xxhash.xxh3_128_hexdigest(repr(cells).encode()), cells) for item, cells in pairs]
+def _rows(listing: Listing, columns: tuple[str, ...]) -> Iterator[Cells]:
+    return records({column: pythonic(listing.typed(column)).to_pylist() for column in columns or listing.block.names})

@@ -3,13 +3,13 @@
 import operator
 from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from featcache.arrow import records
 from featcache.errors import UsageError
 from featcache.reader import buffers
 from featcache.reader.columns import Columns
@@ -248,11 +248,6 @@ class Unread(UserList[dict[str, Any]]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
-
-
-def records(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A dict for each row."""
-    return map(dict, map(zip, repeat(list(columns)), zip(*columns.values())))
 
 
 def with_pads(values: dict[str, Any], pads: dict[str, float]) -> Item:

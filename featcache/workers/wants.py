@@ -19,7 +19,7 @@ def key_of(digest: str, segment: Segment | None) -> str:
     return digest if segment is None else xxhash.xxh3_128_hexdigest(f"{digest} {segment}".encode())
 
 
-Row = tuple[str, str, dict[str, Any]]  # an input from the item table: its name, its digest and its cells
+Cells = dict[str, Any]  # a row of the item table
 
 
 class Errand(msgspec.Struct, gc=False):
@@ -29,7 +29,7 @@ class Errand(msgspec.Struct, gc=False):
     path: str | None = None
     stamp: Stamp | None = None
     digest: str = ""  # of the content, once it is read
-    cells: dict[str, Any] | None = None
+    cells: Cells | None = None
 
     def inputs(self, scratch: Path | None) -> Iterator[tuple[int, str, str, Input]]:
         """Open the input once, and give it for each want, after the want's number, fingerprint and key."""
@@ -52,8 +52,10 @@ class Wants:
     fingerprints: np.ndarray
     segments: np.ndarray  # [n, 2]; a start of NaN is the whole input
     inputs: np.ndarray  # their numbers
-    origins: np.ndarray  # a file's name, or a `Row`
-    stamps: np.ndarray  # [n, 4]
+    names: np.ndarray  # of a file, or the id of a row
+    stamps: np.ndarray  # of a file, [n, 4]
+    cells: np.ndarray  # of a row; None for a file
+    digests: np.ndarray  # of a row
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -70,10 +72,9 @@ class Wants:
         segments[cut] = np.fromiter(as_segments(self.segments[cut]), object)
         wants, firsts = list(zip(self.numbers.tolist(), self.fingerprints, segments)), self.firsts()
         ends, own = [*firsts[1:].tolist(), len(self)], self[firsts]
-        for first, end, number, origin, stamp in zip(
-            firsts.tolist(), ends, own.inputs.tolist(), own.origins, own.stamps.tolist()
-        ):
-            if isinstance(origin, tuple):
-                yield Errand(number, origin[0], wants[first:end], None, None, *origin[1:])
+        columns = own.inputs.tolist(), own.names, zip(*own.stamps.T.tolist()), own.cells, own.digests.tolist()
+        for first, end, number, name, stamp, cells, digest in zip(firsts.tolist(), ends, *columns):
+            if cells is None:
+                yield Errand(number, name, wants[first:end], located(self.base, name), stamp)
             else:
-                yield Errand(number, origin, wants[first:end], located(self.base, origin), tuple(stamp))
+                yield Errand(number, f"Item {name}", wants[first:end], None, None, digest.decode(), cells)
