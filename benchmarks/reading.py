@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import ConcatDataset, DataLoader, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, TensorDataset
 
 import featcache
 from benchmarks import builds, corpora
@@ -103,7 +103,7 @@ def stores(items, folder):
 
 
 def stock(dataset, workers=0, collate=pad):
-    shuffle = not isinstance(dataset, torch.utils.data.IterableDataset)
+    shuffle = not isinstance(dataset, IterableDataset)
     return DataLoader(dataset, BATCH, shuffle, num_workers=workers, collate_fn=collate)
 
 
@@ -164,6 +164,12 @@ def _batches(bench, name, source, goal):
 
     mixed = Loader(ConcatDataset(halves), max_frames=BATCH * int(dataset.lengths.mean()), weights="label")
     sampled = DataLoader(dataset, batch_sampler=LengthSampler(dataset, BATCH), collate_fn=Collate())
+    copies = Mapped(lambda at: items[at].clone(), n)
+    floors = {
+        "`Loader`, `transform`": stock(Mapped(lambda at: copies[at] * 2, n)),
+        "`StreamDataset`": stock(copies),
+        "`FeatureDataset[i]`, standard scale": one_by_one(items, lambda x: (x - mean).div_(std)),
+    }
     for case, ours, theirs in (
         ("`Loader`, standard scale", loader(scale="standard"), npy_then(lambda x: (x - mean) / std)),
         ("`Loader`, item scale", loader(scale="item"), npy_then(own_scale)),
@@ -177,7 +183,7 @@ def _batches(bench, name, source, goal):
         ("`FeatureDataset[i]`, standard scale", one_by_one(scaled), one_by_one(npy, lambda x: (x - mean) / std)),
     ):
         peers = {".npy per item": rate(bench, theirs, n)} if theirs else on_disk
-        floor = rate(bench, stock(Mapped(lambda at: items[at].clone() * 2, n)), n) if "transform" in case else None
+        floor = rate(bench, floors[case], n) if case in floors else None
         yield Row(f"{case}, {name}", rate(bench, ours, n), "items/s", peers, 2, floor)
     shutil.rmtree(folder)
 
@@ -200,41 +206,64 @@ def mapped_windows(dataset, folder, size, stride, horizon):
     return Mapped(window, ends[-1])
 
 
-def _windows(bench):
-    source = corpora.series(bench.work, "csv", 60, bench.sized(20_000), 7)
+class WindowCopies(IterableDataset):
+    """The least that a stream does: copy windows out of an array in RAM, a thousand at a time, and make their items."""
+
+    def __init__(self, array, count, size, horizon):
+        self.windows = np.lib.stride_tricks.sliding_window_view(array, (size + horizon, array.shape[1]))[:, 0]
+        self.starts, self.size = np.random.default_rng(0).integers(len(self.windows), size=count), size
+
+    def __iter__(self):
+        for starts in np.array_split(self.starts, len(self.starts) // 1000 + 1):
+            rows = self.windows[starts]
+            parts = (map(torch.from_numpy, part) for part in np.split(rows, [self.size], 1))
+            for past, future, start in zip(*parts, starts.tolist()):
+                yield {"id": "", "features": past, "future": future, "label": 0, "start": start}
+
+
+def _windows(bench, name, rows, stride, sizes):
+    source = corpora.series(bench.work, "csv", 60, rows, 7)
     dataset = FeatureDataset(cache_of(bench, source.name, source))
-    cut, array = WindowDataset(dataset, 96, 4, 24), torch.cat([item["features"] for item in dataset])
-    n, maps = len(cut), mapped_windows(dataset, bench.work / "stores", 96, 4, 24)
-    slices = Mapped(lambda at: (array[4 * at : 4 * at + 96], array[4 * at + 96 : 4 * at + 120]), n)
-    for size in (32, 256):
+    cut, array = WindowDataset(dataset, 96, stride, 24), torch.cat([item["features"] for item in dataset])
+    n, maps = len(cut), mapped_windows(dataset, bench.work / "stores", 96, stride, 24)
+    slices = Mapped(lambda at: (array[stride * at : stride * at + 96], array[stride * at + 96 : stride * at + 120]), n)
+    for size in sizes:
         in_ram = {"`DataLoader` over RAM": rate(bench, DataLoader(slices, size, True), n)}
         on_disk = {"mapped .npy": rate(bench, DataLoader(maps, size, True), n)}
-        ours = rate(bench, DataLoader(cut, size, True, collate_fn=Collate()), n)
-        name = f"windows of 96 + 24 rows, batches of {size}"
-        yield Row(f"`Loader`, {name}", rate(bench, Loader(cut, size), n), "items/s", in_ram, 5)
-        yield Row(f"stock `DataLoader`, {name}", ours, "items/s", on_disk, 2)
+        ours, case = rate(bench, DataLoader(cut, size, True, collate_fn=Collate()), n), f"{name}, batches of {size}"
+        yield Row(f"`Loader`, {case}", rate(bench, Loader(cut, size), n), "items/s", in_ram, 5)
+        yield Row(f"stock `DataLoader`, {case}", ours, "items/s", on_disk, 2)
         yield Row("the same, against RAM", ours, "items/s", in_ram)
     ours = rate(bench, DataLoader(StreamDataset(cut), size, collate_fn=Collate()), n)
-    yield Row(f"`StreamDataset`, {name}", ours, "items/s", on_disk, 2)
+    floor = rate(bench, DataLoader(WindowCopies(array.numpy(), n, 96, 24), size), n)
+    yield Row(f"`StreamDataset`, {case}", ours, "items/s", on_disk, 2, floor)
     ours, theirs = (rate(bench, each, len(each)) for each in map(one_by_one, (cut, maps)))
-    yield Row("`WindowDataset[i]`", ours, "items/s", {"mapped .npy": theirs})
+    yield Row(f"`WindowDataset[i]`, {name}", ours, "items/s", {"mapped .npy": theirs})
     shutil.rmtree(bench.work / "stores")
 
 
+def _table_rows(bench, name, texts):
+    source = corpora.table(bench.work, "parquet", bench.sized(500_000), texts)
+    dataset = FeatureDataset(cache_of(bench, source.name, builds.rows_config(source)))
+    n, values = len(dataset), torch.cat([batch["x"] for batch in Loader(dataset, 8192)])
+    rows, listed = TensorDataset(values, torch.zeros(n)), dataset.manifest.to_pylist()
+    rows = Mapped(lambda at: {"x": values[at], **listed[at]}, n) if texts else rows
+    peer = {"`DataLoader` over RAM": rate(bench, DataLoader(rows, 256, True), n)}
+    yield Row(f"`Loader`, {name}", rate(bench, Loader(dataset, 256), n), "items/s", peer, 2)
+    ours = rate(bench, DataLoader(dataset, 256, True, collate_fn=Collate()), n)
+    yield Row(f"stock `DataLoader`, {name}", ours, "items/s", peer, 2)
+
+
 def windows(bench):
-    if bench.wants("windows"):
-        yield from _windows(bench)
+    for name, rows, stride, sizes in (
+        ("windows over 1.2 M rows", 20_000, 4, (32, 256)),
+        ("windows over 24 M rows", 400_000, 80, (128,)),
+    ):
+        if bench.wants(name):
+            yield from _windows(bench, name, bench.sized(rows), stride, sizes)
     for texts in (0, 20):
-        if bench.wants(case := f"`Loader` over table rows with {texts} text columns"):
-            source = corpora.table(bench.work, "parquet", bench.sized(500_000), texts)
-            dataset = FeatureDataset(cache_of(bench, source.name, builds.rows_config(source)))
-            n, values = len(dataset), torch.cat([batch["x"] for batch in Loader(dataset, 8192)])
-            rows = TensorDataset(values, torch.zeros(n))
-            if texts:
-                listed = dataset.manifest.to_pylist()
-                rows = Mapped(lambda at, x=values, r=listed: {"x": x[at], **r[at]}, n)
-            peer = {"`DataLoader` over RAM": rate(bench, DataLoader(rows, 256, True), n)}
-            yield Row(case, rate(bench, Loader(dataset, 256), n), "items/s", peer, 2)
+        if bench.wants(name := f"table rows with {texts} text columns"):
+            yield from _table_rows(bench, name, texts)
 
 
 def plans(bench):

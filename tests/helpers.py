@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
 from typer.testing import CliRunner
 
 import featcache
@@ -78,3 +79,13 @@ def contents(cache, **options):
     """Every item as plain data."""
     items = featcache.FeatureDataset(cache, **options)
     return [{key: value.tolist() if hasattr(value, "tolist") else value for key, value in i.items()} for i in items]
+
+
+def assert_same(ours, theirs):
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.keys() == other.keys()
+        for key, value in one.items():
+            if isinstance(value, torch.Tensor):
+                torch.testing.assert_close(value, other[key], equal_nan=True)
+            else:
+                assert value == other[key]

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import torchaudio
-from helpers import build, make_clips, python, write
+from helpers import assert_same, build, make_clips, python, write
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from torch.utils.data import ConcatDataset, DataLoader, Subset, random_split
 
@@ -34,16 +34,6 @@ SKLEARN = {"standard": StandardScaler, "minmax": MinMaxScaler}
 
 def ids(batches):
     return [name for batch in batches for name in batch["id"]]
-
-
-def assert_same(ours, theirs):
-    for one, other in zip(ours, theirs, strict=True):
-        assert one.keys() == other.keys()
-        for key, value in one.items():
-            if isinstance(value, torch.Tensor):
-                torch.testing.assert_close(value, other[key], equal_nan=True)
-            else:
-                assert value == other[key]
 
 
 def test_selection(speech):
@@ -338,7 +328,8 @@ def test_a_damaged_shard_is_a_named_error(speech, damage, positioned, monkeypatc
         monkeypatch.delattr(os, "preadv")  # as on Windows
     shutil.copytree(speech, "cache")
     dataset = FeatureDataset("cache", fields="mel")
-    readers = [dataset, Loader(dataset, 8), Loader(WindowDataset(dataset, 4), 4096)]
+    readers = [dataset, Loader(dataset, 8), Loader(windows := WindowDataset(dataset, 4), 4096), StreamDataset(windows)]
+    readers += [windows, DataLoader(windows, 32, collate_fn=Collate())]
     for reader in readers if damage == "cut while open" else ():
         assert list(reader)
     shard = Path("cache/shards", json.loads(Path("cache/cache.json").read_text())["shards"][0]["name"])
@@ -444,11 +435,14 @@ def test_5000_shards_under_256_open_files(monkeypatch):
     code = """
 import resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-from featcache import FeatureDataset, Loader
+from torch.utils.data import DataLoader
+from featcache import Collate, FeatureDataset, Loader, StreamDataset
 dataset = FeatureDataset("cache")
-print(sum(batch["x"].sum().item() for batch in Loader(dataset, 32)), sum(item["x"].item() for item in dataset))
+stock = [DataLoader(dataset, size, True, collate_fn=Collate()) for size in (8, 500)]
+readers = dataset, Loader(dataset, 32), StreamDataset(dataset), *stock
+print({sum(each["x"].sum().item() for each in reader) for reader in readers})
 """
-    assert len(os.listdir("cache/shards")) == 5000 and python(code) == "12497500.0 12497500.0\n"
+    assert len(os.listdir("cache/shards")) == 5000 and python(code) == "{12497500.0}\n"
 
 
 @pytest.mark.parametrize("kind", SKLEARN)

@@ -92,7 +92,7 @@ class Collate:
             out = filled[key] if key in filled and filled[key].shape[1] == width else _stacked(values, lengths, width)
             for at, length in enumerate(lengths):
                 if length < width:
-                    out[at, length:] = overrides.get(key, getattr(items[at], "pads", self._defaults).get(key, 0))
+                    _pad(out[at, length:], overrides.get(key, getattr(items[at], "pads", self._defaults).get(key, 0)))
             batch[key], batch[f"{key}_length"] = _as_tensor(out), torch.from_numpy(np.array(lengths))
         return batch
 
@@ -129,6 +129,12 @@ def _stacked(values: list[Any], lengths: list[int], width: int) -> Any:
     for at, (array, length) in enumerate(zip(arrays, lengths)):
         out[at, :length] = array
     return out
+
+
+def _pad(rows: Any, value: float) -> None:
+    if value == 0 and isinstance(rows, np.ndarray):  # bytes are set twice as fast
+        rows = rows.view(np.uint8)
+    rows[...] = value
 
 
 def _as_array(value: Any) -> Any:

@@ -1,0 +1,107 @@
+"""Each interface has a short cut for small, even items. All must give the values of the files."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import assert_same, build, write
+from sklearn.preprocessing import StandardScaler
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader
+
+from featcache import CacheError, Collate, FeatureDataset, Loader, StreamDataset, WindowDataset
+
+
+def sensors(monkeypatch, seed=0, **field):
+    """Seven series of different lengths, a shard each."""
+    monkeypatch.setattr("featcache.builder.plan.SMALLEST_TASK", 1)
+    random = np.random.default_rng(seed)
+    series = {f"{n}.csv": random.integers(-900, 900, (random.integers(40, 90), 3)) for n in range(7)}
+    for name, values in series.items():
+        write(name, pd.DataFrame(values, columns=list("abc")).to_csv(index=False))
+    build({"items": {"files": "*.csv"}, "fields": {"x": {"kind": "series", **field}}})
+    return series
+
+
+def every_interface(dataset, size):
+    items = [dataset[at] for at in range(len(dataset))]
+    yield [Collate()(items[at : at + size]) for at in range(0, len(items), size)]
+    yield Loader(dataset, size, shuffle=False)
+    yield DataLoader(dataset, size, collate_fn=Collate())
+    yield DataLoader(StreamDataset(dataset, shuffle=False), size, collate_fn=Collate())
+
+
+@pytest.mark.parametrize("scale", [None, "standard"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int16"])
+@pytest.mark.parametrize("seed", range(3))
+def test_windows_are_slices_through_every_interface(monkeypatch, seed, dtype, scale):
+    series, scale = sensors(monkeypatch, seed, dtype=dtype), None if dtype == "int16" else scale
+    fitted = StandardScaler(with_mean=bool(scale), with_std=bool(scale)).fit(np.concatenate(list(series.values())))
+    size, stride, horizon, batch_size = np.random.default_rng(seed).integers([1, 1, 0, 1], [20, 4, 5, 70]).tolist()
+    expected = [
+        (name, start, fitted.transform(values[start : start + size + horizon]))
+        for name, values in series.items()
+        for start in range(0, len(values) - size - horizon + 1, stride)
+    ]
+    windows = WindowDataset(FeatureDataset("cache", scale=scale), size, stride, horizon)
+    first, *others = map(list, every_interface(windows, batch_size))
+    assert [pair for b in first for pair in zip(b["id"], b["start"].tolist())] == [each[:2] for each in expected]
+    found = torch.cat([torch.cat([b["x"], b["x_future"]], 1) if horizon else b["x"] for b in first])
+    np.testing.assert_allclose(found, [each[2] for each in expected], atol=1e-5)
+    for batches in others:
+        assert_same(batches, first)
+        assert all(value.is_contiguous() for value in batches[0].values() if isinstance(value, torch.Tensor))
+
+
+@pytest.mark.parametrize("options", [{}, {"crop": 15}, {"crop": 60, "scale": "item"}, {"fields": "wave"}])
+def test_audio_and_its_windows_are_alike_through_every_interface(speech, options):
+    dataset = FeatureDataset(speech, "val", **options)
+    for each in [dataset] if "crop" in options else [dataset, WindowDataset(dataset, 10, 999 if options else 7, 3)]:
+        first, *others = every_interface(each, 6)
+        for batches in others:
+            assert_same(batches, first)
+
+
+def test_items_that_were_read_together_share_no_values(monkeypatch):
+    sensors(monkeypatch)
+    windows = WindowDataset(FeatureDataset("cache"), 8, horizon=2)
+    for at, item in enumerate(StreamDataset(windows, shuffle=False)):
+        assert item["x"].equal(windows[at]["x"])
+        item["x"].fill_(np.nan)
+        assert item["x_future"].equal(windows[at]["x_future"])
+        item["x_future"].fill_(np.nan)
+
+
+@pytest.mark.parametrize("offset", [-(10**6), 10**6, 2**60])
+def test_a_place_outside_its_shard_is_an_error_and_not_a_crash(monkeypatch, offset):
+    sensors(monkeypatch)
+    windows = WindowDataset(FeatureDataset("cache"), 8)
+    windows._cache._arrays["_x_offset"] = np.full(7, offset)  # as in a damaged manifest
+    for batches in (Loader(windows, 32), DataLoader(windows, 32, collate_fn=Collate())):
+        with pytest.raises(CacheError, match="shorter than the manifest says"):
+            list(batches)
+
+
+def test_a_stream_crops_anew_while_it_shuffles_and_else_in_the_middle(monkeypatch):
+    series = sensors(monkeypatch)
+
+    def starts(stream):
+        return {
+            item["id"]: next(at for at, row in enumerate(series[item["id"]]) if (row == item["x"][0].numpy()).all())
+            for item in stream
+        }
+
+    dataset = FeatureDataset("cache", crop=5)
+    stream = StreamDataset(dataset)
+    assert starts(stream) == starts(StreamDataset(dataset)) != starts(stream)
+    assert starts(StreamDataset(dataset, False)) == {name: (len(each) - 5) // 2 for name, each in series.items()}
+
+
+@pytest.mark.parametrize(
+    "middle", [torch.ones(2, 3), torch.ones(6, 3), torch.ones(4, 3).double(), np.ones((4, 3), "f4")]
+)
+def test_collate_looks_past_the_first_and_last_item(middle):
+    values = [torch.full((4, 3), 2.0), middle, torch.full((4, 3), 3.0)]
+    batch, tensors = Collate()([{"x": each} for each in values]), list(map(torch.as_tensor, values))
+    assert batch["x"].equal(pad_sequence([each.to(tensors[1].dtype) for each in tensors], batch_first=True))
+    assert batch["x"].dtype == tensors[1].dtype and batch["x_length"].tolist() == list(map(len, values))
