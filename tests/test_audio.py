@@ -1,14 +1,17 @@
 import io
+import json
 import signal
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import av
 import librosa
 import numpy as np
 import pytest
 import soundfile
+import xxhash
 from helpers import CASES, EXPECTED, build, cli, contents, one, sound, write
 
 from featcache import BuildError, DataError, FeatureDataset
@@ -262,10 +265,26 @@ def test_tags_are_not_audio(form, tag):
 
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT", "ULAW"])
 @pytest.mark.parametrize("size", [0, 4800, 0x7FFFFFFF, 0x7FFFF000, 0x80000000, 0xFFFFFFFF])
-def test_a_wrong_wav_size_loses_nothing(subtype, size):
+@pytest.mark.parametrize(
+    "tags", [b"", b"LIST\x09\0\0\0INFOINAMx\0" + b"id3 \0\4\0\0" + b"LIST" * 256], ids=["", "tags"]
+)
+def test_a_wrong_wav_size_loses_nothing_and_adds_nothing(subtype, size, tags):
     content = bytearray(saved(sound(2, 48000), "WAV", subtype=subtype))
     struct.pack_into("<I", content, content.index(b"data") + 4, size)
-    assert seconds_of(bytes(content)) == 2
+    assert seconds_of(bytes(content) + tags) == 2
+
+
+def test_an_m4a_file_that_was_stored_with_its_padding_is_computed_again(monkeypatch):
+    write("a.m4a", encoded(sound(1, 48000), "mp4", "aac"))
+    write("b.wav", sound())
+    config = {"items": {"files": ["a.m4a", "b.wav"], "chunk": 0.5}, "fields": {"x": "waveform"}}
+    with monkeypatch.context() as patch:  # as featcache 0.1.0 hashed them
+        patch.setattr(Source, "digest", lambda source: xxhash.xxh3_128_hexdigest(source.data))
+        build(config)
+    lines = list(map(json.loads, Path("cache/sources.jsonl").read_text().splitlines()))
+    lines[0][3] += 0.02
+    write("cache/sources.jsonl", "".join(json.dumps(line[:4]) + "\n" for line in lines))
+    assert [(report.computed, report.reused) for report in (build(config), build(config))] == [(2, 2), (0, 4)]
 
 
 def test_a_short_sphere_or_flac_count_loses_nothing():

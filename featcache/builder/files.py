@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from featcache.inputs.files import Source, located, stamp
 from featcache.listing.model import Listing
 from featcache.process import threads
 from featcache.store.shard import KEY
-from featcache.store.sources import Seen, encode_sources
+from featcache.store.sources import HASHING, Seen, encode_sources
 
 RECORD = np.dtype([("stamp", "i8", 4), ("digest", KEY), ("seconds", "f8"), ("seen", "?")])
 AT_ONCE = 1 << 14  # files that are Python objects at one time
@@ -26,7 +27,9 @@ class Files:
     def __init__(self, listing: Listing, seen: dict[str, Seen]) -> None:
         def look(name: str) -> tuple[Any, ...]:
             now, then = stamp(path := located(self.base, name)), seen.get(path)
-            return (now, then.digest, then.seconds, True) if then and then.stamp == now else (now, "", None, bool(then))
+            if then and then.stamp == now and then.hashing == HASHING:
+                return now, then.digest, then.seconds, True
+            return now, "", None, bool(then)
 
         self.base, self.names = os.path.join(listing.base, ""), listing.files.to_numpy(zero_copy_only=False)
         records = np.fromiter(map(look, self.names), RECORD, len(self.names))
@@ -63,8 +66,8 @@ class Files:
 
         def encode(part: np.ndarray) -> bytes:
             paths, digests = [located(self.base, name) for name in self.names[part]], self.digests[part].tolist()
-            stamps = zip(*self.stamps[part].T.tolist())
-            return encode_sources(zip(paths, stamps, map(bytes.decode, digests), self.seconds[part].tolist()))
+            stamps, seconds = zip(*self.stamps[part].T.tolist()), self.seconds[part].tolist()
+            return encode_sources(zip(paths, stamps, map(bytes.decode, digests), seconds, repeat(HASHING)))
 
         return list(map(encode, np.array_split(np.flatnonzero(self.digests != b""), len(self) // AT_ONCE + 1)))
 

@@ -19,6 +19,7 @@ BLOCK = 1 << 19  # samples, over all channels
 LOG_CHARACTERS = 2047  # that libsndfile keeps
 UNKNOWN_SIZE = 0x7F000000  # recorders that write to a pipe leave a size of about 2 or 4 GB
 MAX_CHUNKS = 1000
+TAG_BYTES = 1 << 16  # how far from its end tags are looked for, in a WAV file that does not say where its samples end
 ID3V1_BYTES = 128 + 227  # with its extension
 # By format, where in a file's first 16 bytes lie some that every file of its kind begins with.
 SIGNATURES = {b"RIFF": (8, 8), b"FORM": (8, 8), b"ftyp": (4, 8), b"riff": (0, 16), b"NIST": (0, 12)}
@@ -75,7 +76,7 @@ def _true_size(source: Source, start: int, declared: int, may_be_unknown: bool) 
     if declared > held:
         placeholder = may_be_unknown and declared >= UNKNOWN_SIZE and (declared + 0x1000000) % 2**31 <= 0x1000000
         if placeholder or declared in (source.size, source.size - 8):  # some writers count the header in
-            return held, None
+            return _before_tags(source, start), None
         raise cut_short(source, f"its header declares {declared:,} bytes of samples and it holds {held:,}")
     # Only tags, or another file, may follow the samples. Anything else is more samples.
     at = start + declared
@@ -88,9 +89,20 @@ def _true_size(source: Source, start: int, declared: int, may_be_unknown: bool) 
             break
         size = int.from_bytes(head[4:8], "little")
         if not re.match(rb"[\w ]{4}", head) or at + size > source.size:
-            return (held if at <= start + declared + 1 else declared), None
+            return (_before_tags(source, start) if at <= start + declared + 1 else declared), None
         at += 8 + size
     return declared, None
+
+
+def _before_tags(source: Source, start: int) -> int:
+    """The size of samples that run to the end of the file, or to tag chunks whose sizes lead exactly there."""
+    first = max(start, source.size - TAG_BYTES)
+    tail, end = source.read(first, TAG_BYTES), source.size
+    for found in reversed(list(re.finditer(rb"(?s)(?=(?:LIST(?=....(?:INFO|adtl))|id3 |ID3 |cue )(....))", tail))):
+        size = int.from_bytes(found[1], "little")
+        if end - (first + found.start() + 8) in (size, size + size % 2):
+            end = first + found.start()
+    return end - start
 
 
 def after_tags(source: Source) -> int:

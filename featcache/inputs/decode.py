@@ -108,10 +108,11 @@ def _wave(source: Source, origin: int | None, blank: bool) -> Blocks:
         if pcm.dtype is None or not wave.honest:
             containers.refuse_joined(source, origin)
         if pcm.dtype is None:
-            part = source.read(origin, source.size) if origin else None
+            end = source.size if wave.honest else wave.start + wave.size
+            part = source.read(origin, end - origin) if origin or end < source.size else None
             if wave.honest:
                 yield from (_ffmpeg if wave.codec == WAVE_MP3 else _libsndfile)(source, part)
-            else:
+            else:  # libsndfile would stop at the declared size
                 yield from _ffmpeg(source, part, ignore_length="1")
             return
         yield from _blank(wave.rate, pcm.frames, wave.channels) if blank else pcm.blocks(0, pcm.frames)

@@ -144,9 +144,11 @@ class Source:
         return io.BytesIO(self.data) if self.data is not None else open(self.path, "rb")  # noqa: SIM115
 
     def digest(self) -> str:
+        """A format whose decoded values change gets a new seed, and `store.sources.HASHING` is raised."""
+        seed = int(self.read(4, 4) == b"ftyp")  # MP4, since FFmpeg 9 leaves out the padding at its end
         if self.data is not None:
-            return xxhash.xxh3_128_hexdigest(self.data)
-        digest = xxhash.xxh3_128()
+            return xxhash.xxh3_128_hexdigest(self.data, seed)
+        digest = xxhash.xxh3_128(seed=seed)
         for start in range(0, self.size, 1 << 22):
             digest.update(self.read(start, 1 << 22))
         return digest.hexdigest()

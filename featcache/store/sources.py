@@ -9,6 +9,7 @@ import msgspec
 
 SOURCES = "sources.jsonl"
 LINE_BYTES = 160  # typically
+HASHING = 1  # the revision of `Source.digest`. A build hashes and measures again what another revision has seen
 
 
 class Seen(msgspec.Struct, array_like=True, gc=False):
@@ -16,6 +17,7 @@ class Seen(msgspec.Struct, array_like=True, gc=False):
     stamp: tuple[int, int, int, int]
     digest: str
     seconds: float | None = None
+    hashing: int = 0
 
 
 def encode_sources(sources: Iterable[tuple[Any, ...]]) -> bytes:
