@@ -1,5 +1,8 @@
 """Each interface has a short cut for small, even items. All must give the values of the files."""
 
+import os
+import traceback
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
 from featcache import CacheError, Collate, FeatureDataset, Loader, StreamDataset, WindowDataset
+from featcache.store.cache import Cache
+from featcache.store.maps import Maps
 
 
 def sensors(monkeypatch, seed=0, **field):
@@ -105,3 +110,62 @@ def test_collate_looks_past_the_first_and_last_item(middle):
     batch, tensors = Collate()([{"x": each} for each in values]), list(map(torch.as_tensor, values))
     assert batch["x"].equal(pad_sequence([each.to(tensors[1].dtype) for each in tensors], batch_first=True))
     assert batch["x"].dtype == tensors[1].dtype and batch["x_length"].tolist() == list(map(len, values))
+
+
+def test_a_pad_value_may_differ_by_channel():
+    batch = Collate(pad_value={"x": np.array([0.0, 2.0])})([{"x": torch.ones(1, 2)}, {"x": torch.ones(2, 2)}])
+    assert batch["x"][0, 1].tolist() == [0, 2]
+
+
+def test_a_stream_goes_through_a_subclass_and_never_ends_early(speech):
+    class Marked(FeatureDataset):
+        def __getitems__(self, indices):
+            return [{**item, "marked": True} for item in super().__getitems__(indices)]
+
+    class Exhausted(FeatureDataset):
+        def __getitem__(self, index):
+            return next(iter(())) if index == 40 else super().__getitem__(index)
+
+    assert [item["marked"] for item in StreamDataset(Marked(speech))] == [True] * 60
+    for reader in (StreamDataset(Exhausted(speech)), Loader(Exhausted(speech), 4)):
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            list(reader)
+
+
+def test_reads_stay_small_where_long_items_follow_short_ones(monkeypatch):
+    lists = [[float(at)] * (1 if at < 700 else 2500) for at in range(1000)]  # 4 bytes, then 10 kB
+    build({"items": {"table": pd.DataFrame({"v": lists})}, "fields": {"x": "rows"}})
+    monkeypatch.setattr("featcache.reader.stream.PIECE_BYTES", 50_000)
+    monkeypatch.setattr("featcache.reader.loader.READ_BYTES", 50_000)
+    dataset, sizes, read = FeatureDataset("cache"), [], Cache.read
+    monkeypatch.setattr(Cache, "read", lambda *arguments: sizes.append(arguments[3].nbytes) or read(*arguments))
+    for batches in every_interface(dataset, 4):
+        assert torch.cat([batch["x"][:, 0] for batch in batches]).tolist() == list(range(1000))
+    assert 40_000 < max(sizes) <= 200_000
+
+
+def test_windows_come_from_maps_only_while_they_are_in_memory(monkeypatch):
+    sensors(monkeypatch)
+    loader, gathers, gather = (
+        DataLoader(WindowDataset(FeatureDataset("cache"), 8), 32, collate_fn=Collate()),
+        [],
+        Maps.gather,
+    )
+    monkeypatch.setattr(Maps, "gather", lambda *arguments: gathers.append(1) or gather(*arguments))
+    monkeypatch.setattr("featcache.store.files._disk_reads", iter(range(10**6)).__next__)
+    cold = list(loader)
+    assert len(gathers) == 1
+    monkeypatch.setattr("featcache.store.files._disk_reads", lambda: 0)
+    assert_same(loader, cold)
+    assert len(gathers) >= len(cold) - 1
+
+
+def test_the_traceback_of_a_cut_shard_can_show_its_locals(monkeypatch):
+    sensors(monkeypatch)
+    loader = Loader(WindowDataset(FeatureDataset("cache"), 5), 64)
+    assert list(loader)
+    for entry in os.scandir("cache/shards"):
+        os.truncate(entry.path, 0)
+    with pytest.raises(CacheError) as caught:
+        list(loader)
+    assert "0 bytes" in "".join(traceback.TracebackException.from_exception(caught.value, capture_locals=True).format())

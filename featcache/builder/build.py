@@ -68,8 +68,8 @@ def build(
             for name in listing.config.fields
             if (own := place(plan, name, work) if name in plan.recipes else place_rows(plan, name, writer))
         }
-        listing = plan.listing = plan.listing.without_consumed()
-        pa.default_memory_pool().release_unused()  # fresh pages for the manifest would cost more than filling them
+        listing = plan.listing = plan.listing.without_consumed()  # under both names, or the columns would stay alive
+        pa.default_memory_pool().release_unused()  # so that the manifest takes their memory
         kept, placed = usable(plan, placed, stock, skip_bad, report)
         manifest, description, absent = assemble(kept, placed, report.failed, stock)
         committed = commit(manifest, description, absent, plan.files, work.shards, stock, writer)

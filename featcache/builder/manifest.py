@@ -22,7 +22,10 @@ from featcache.store.shard import FORMAT
 def assemble(
     listing: Listing, placed: dict[str, Placed], skipped: list[Failure], stock: Stock
 ) -> tuple[pa.Table, Description, pa.Table | None]:
-    """The manifest, a description that still lacks the statistics, and the items that earlier builds dealt."""
+    """The manifest, a description that still lacks the statistics, and the items that earlier builds dealt.
+
+    It keeps every column of `listing`, which must be without the consumed ones.
+    """
     config, split, plain = listing.config, listing.config.split, listing.config.plain()
     names = [name for name in listing.block.names if name not in ("id", "split")]
     columns = {"id": listing.ids, **{name: items.plain(listing.typed(name)) for name in names}}

@@ -47,9 +47,12 @@ class Plan:
         digests = map(xxhash.xxh3_128_hexdigest, map(str.encode, map(repr, self._cells)))
         self._row_digests = np.fromiter(chain(digests, [""]), KEY, len(self._cells) + 1)  # and none for input -1
 
+    def _digests(self, inputs: np.ndarray) -> np.ndarray:
+        return np.append(self.files.digests, self._row_digests)[inputs]
+
     def keys(self, field: str) -> np.ndarray:
         """Each item's key; empty where its content is not known by now."""
-        digests = np.append(self.files.digests, self._row_digests)[self.inputs[field]]
+        digests = self._digests(self.inputs[field])
         if field not in self.listing.segments:
             return digests
         pairs = zip(digests.tolist(), as_segments(self.listing.segments[field]))
@@ -76,12 +79,12 @@ class Plan:
         order = np.lexsort([*(segments.T[::-1] if listing.segments else ()), inputs])
         numbers, segments, inputs = numbers[order], segments[order], inputs[order]
         fingerprints = np.array([self.fingerprints[field] for field in fields], object)[numbers // len(listing)]
-        files, rows = len(self.files), len(self._cells)
-        ids = np.array(listing.ids.to_pylist() if rows else [], object)
-        names = np.append(self.files.names, np.tile(ids, rows // len(listing)))[inputs]
-        stamps = np.pad(self.files.stamps, ((0, rows), (0, 0)))[inputs]
-        cells = np.append(np.full(files, None), np.fromiter(self._cells, object))[inputs]
-        digests = np.append(self.files.digests, self._row_digests)[inputs]
+        row_fields = len(self._cells) // len(listing)
+        ids = np.array(listing.ids.to_pylist() if row_fields else [], object)
+        names = np.append(self.files.names, np.tile(ids, row_fields))[inputs]
+        stamps = np.pad(self.files.stamps, ((0, len(self._cells)), (0, 0)))[inputs]
+        cells = np.append(np.full(len(self.files), None), np.fromiter(self._cells, object))[inputs]
+        digests = self._digests(inputs)
         return Wants(self.files.base, numbers, fingerprints, segments, inputs, names, stamps, cells, digests)
 
     def costs(self, wants: Wants) -> np.ndarray:

@@ -73,7 +73,7 @@ def _mostly_dead(cache: Cache) -> dict[int, int]:
     entries = cache.description.shards
     live, by_item = np.zeros(len(entries)), np.zeros(len(entries), bool)
     for name, field in cache.description.fields.items():
-        if field.recipe["kind"] != "rows":  # a block of rows has one key, so it stays whole
+        if field.recipe["kind"] != "rows":  # whose blocks have one key each, and so stay whole
             shards = cache.array(f"_{name}_shard")
             by_item[shards] = True
             live += np.bincount(shards, cache.array(f"{name}_length"), len(entries)) * field.row_bytes

@@ -14,10 +14,10 @@ from featcache.reader import buffers
 from featcache.reader.batches import read_batch, too_long
 from featcache.reader.tree import Tree
 from featcache.reader.view import Unread, with_pads
-from featcache.store.maps import LARGE_READ
 from featcache.store.scaler import per_field
 
 ARRAYS, NUMBERS = (torch.Tensor, np.ndarray), (int, float, np.number, np.bool_)
+LARGE_BATCH = 1 << 20  # bytes from which a batch does better in used memory than in torch's fresh pages
 
 
 class Collate:
@@ -89,7 +89,7 @@ class Collate:
                 raise UsageError(f'"{key}" differs in shape beyond its first axis. Keep time first in `transform`.')
             if max(lengths) > (width := widths.get(key, max(lengths))):
                 raise too_long(items[int(np.argmax(lengths))].get("id"), key, max(lengths), width)
-            out = filled[key] if key in filled and filled[key].shape[1] == width else _stacked(values, lengths, width)
+            out = filled[key] if key in filled and filled[key].shape[1] == width else _gathered(values, lengths, width)
             for at, length in enumerate(lengths):
                 if length < width:
                     _pad(out[at, length:], overrides.get(key, getattr(items[at], "pads", self._defaults).get(key, 0)))
@@ -108,15 +108,15 @@ def _layout(batch: np.ndarray) -> tuple[Any, ...]:
 
 
 def _stack_alike(values: list[Any]) -> torch.Tensor | None:
-    """Small tensors of one shape, which torch checks faster than Python. A large batch does better in used memory."""
+    """Small tensors of one shape, which torch checks faster than Python."""
     first, last = values[0], values[-1]
-    if isinstance(first, torch.Tensor) and first.nbytes * len(values) < LARGE_READ and first.shape == np.shape(last):
+    if isinstance(first, torch.Tensor) and first.nbytes * len(values) < LARGE_BATCH and first.shape == np.shape(last):
         with suppress(RuntimeError, TypeError):
             return torch.stack(values)
     return None
 
 
-def _stacked(values: list[Any], lengths: list[int], width: int) -> Any:
+def _gathered(values: list[Any], lengths: list[int], width: int) -> Any:
     """`[items, width, ...]`, in a dtype that holds them all. Beyond its length, an item's rows hold anything."""
     arrays = list(map(_as_array, values))
     shape, dtypes = (len(arrays), width, *arrays[0].shape[1:]), {array.dtype for array in arrays}
@@ -131,8 +131,8 @@ def _stacked(values: list[Any], lengths: list[int], width: int) -> Any:
     return out
 
 
-def _pad(rows: Any, value: float) -> None:
-    if value == 0 and isinstance(rows, np.ndarray):  # bytes are set twice as fast
+def _pad(rows: Any, value: Any) -> None:
+    if isinstance(rows, np.ndarray) and isinstance(value, NUMBERS) and value == 0:  # bytes are set twice as fast
         rows = rows.view(np.uint8)
     rows[...] = value
 

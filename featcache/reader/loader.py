@@ -60,6 +60,8 @@ class Loader(Batches):
             self._datasets, batch_size, max_frames, shuffle, seed, weights, rank, world_size, drop_last, self._pad_to
         )
         self._collate = Collate(views[0], pad_to=self._pad_to)
+        measured = next(iter(per_field(max_frames, views[0].fields)), views[0].fields[0])  # in `_lengths`
+        self._frame_bytes = views[0]._about(measured).row_bytes
         self._pin = pin_memory and torch.cuda.is_available()
 
     @property
@@ -75,6 +77,9 @@ class Loader(Batches):
 
         def several(start: int, stop: int) -> Read:
             indices, salts, sizes = epoch.take(start, stop, ranks)
+            if stop - start > 1 and self._lengths[indices].sum() * self._frame_bytes > 4 * READ_BYTES:
+                # Long items have followed short ones: read each batch when it is asked for, and learn the size anew.
+                return (batch for at in range(start, stop) for batch in several(at, at + 1)[0]), 0
             batches, size = read(indices, salts, sizes)
             return batches, min(READ_BYTES / (size + 1), READ_ITEMS / len(indices))
 
@@ -102,7 +107,7 @@ class Loader(Batches):
                 sources.append(map(view.__getitem__, draws(own, salts[where] if self._plan.shuffle else None)))
                 continue
             sources.append(view._served(pick := self._locate(view, own, salts[where])))
-            size += view._bytes(pick)
+            size += int(view._bytes(pick).sum())
             for key, (_, spans) in pick.spans.items():
                 lengths[key][where] = spans.lengths
 

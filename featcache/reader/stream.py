@@ -15,7 +15,8 @@ from featcache.reader.sampler import process_group, stated_ranks
 from featcache.reader.view import View, draws, own_getitem
 
 MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
-READ_BYTES, READ_ITEMS = 1 << 22, 4096
+PIECE_BYTES = 1 << 22  # read at once: little enough to be in the CPU's cache still when it is batched
+PIECE_ITEMS, OWN_PIECE_ITEMS = 4096, 32  # a subclass's items may be of any size
 
 
 class StreamDataset(IterableDataset[dict[str, Any]]):
@@ -80,19 +81,19 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
 
     def _items(self, share: range, given: int, random: np.random.Generator) -> Iterator[dict[str, Any]]:
         dataset, order = self.dataset, self._order(share, random) if self.shuffle else None
-        done, step = 0, 1
-        while done < given:  # `drop_last` leaves out the last of this epoch's order
+        own = own_getitem(dataset) or type(dataset).__getitems__ is not View.__getitems__
+        step, drawn = OWN_PIECE_ITEMS if own else PIECE_ITEMS, self.shuffle and dataset._crop
+        for done in range(0, given, step):  # `drop_last` leaves out the last of this epoch's order
             places = np.arange(done, min(done + step, given))
             indices = share.start + share.step * (places if order is None else order[places])
-            drawn = self.shuffle and dataset._crop
             salts = random.integers(2**63, size=len(indices), dtype="u8") if drawn else dataset._salts(len(indices))
-            done, size = done + step, 0
-            if own_getitem(dataset):
-                yield from map(dataset.__getitem__, draws(indices, salts))
-            else:
-                yield from dataset._served(pick := dataset._locate(indices, salts))
-                size = dataset._bytes(pick)
-            step = min(max(step * READ_BYTES // (size + 1), 1), 8 * step, READ_ITEMS)
+            pick = dataset._locate(indices, salts)
+            cuts = np.flatnonzero(np.diff(dataset._bytes(pick).cumsum() // PIECE_BYTES)) + 1
+            for piece in map(slice, [0, *cuts], [*cuts, None]):
+                if own:
+                    yield from dataset.__getitems__(draws(indices, salts)[piece])
+                else:
+                    yield from dataset._served(pick.take(piece))
 
     def _order(self, share: range, random: np.random.Generator) -> np.ndarray | Shuffle:
         dataset = self.dataset

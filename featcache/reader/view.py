@@ -38,6 +38,10 @@ class Pick(NamedTuple):
     spans: dict[str, tuple[str, Spans]]  # by key in the item: the field, and its spans
     extras: dict[str, np.ndarray]
 
+    def take(self, which: slice) -> "Pick":
+        spans = {key: (field, each.take(which)) for key, (field, each) in self.spans.items()}
+        return Pick(self.rows[which], spans, {key: each[which] for key, each in self.extras.items()})
+
 
 class Draw(int):
     """An index from `LengthSampler`. It carries the random number that places the item's crop."""
@@ -163,8 +167,9 @@ class View(Dataset[dict[str, Any]]):
         """`transform` runs as each item is asked for."""
         return map(self._transformed, self._items(pick)) if self.transform else self._items(pick)
 
-    def _bytes(self, pick: Pick) -> int:
-        return sum(int(spans.lengths.sum()) * self._about(field).row_bytes for field, spans in pick.spans.values())
+    def _bytes(self, pick: Pick) -> np.ndarray:
+        """Of each item, as stored."""
+        return np.sum([spans.lengths * self._about(field).row_bytes for field, spans in pick.spans.values()], axis=0)
 
     def _items(self, pick: Pick) -> Iterator[dict[str, Any]]:
         """Items before `transform`. All are read at once, but each is made when it is asked for."""

@@ -95,19 +95,21 @@ class ShardFiles:
     def _gather(
         self, shards: np.ndarray, positions: np.ndarray, size: int, out: np.ndarray, targets: np.ndarray | None
     ) -> bool:
-        """Read spans of one size from maps, if that is quicker."""
-        if not 0 < size <= SMALL_SPAN or len(shards) < 4:
+        """Read spans of one size from maps, if that is quicker. From disk it is not: a map reads far around each."""
+        if self._cold or not 0 < size <= SMALL_SPAN or len(shards) < 4:
             return False
         numbers = set((shards if len(shards) <= FEW_SPANS else np.bincount(shards).nonzero()[0]).tolist())
         all_fit = len(self.data_offsets) <= MOST_OPEN // 2
-        if not all_fit and len(numbers) > min(MOST_OPEN, len(shards)) // 4:
+        if not all_fit and len(numbers) > min(MOST_OPEN, len(shards)) // 4:  # too many to hold, or to map for one read
             return False
         maps = _last_maps.get(self._folder)
         if maps is None or not maps.shards.keys() >= numbers:
             maps = Maps({number: self._shard(number) for number in numbers} | (maps.shards if maps and all_fit else {}))
             _last_maps.clear()
             _last_maps[self._folder] = maps
+        before = _disk_reads()
         maps.gather(numbers, shards, positions, size, out, targets)
+        self._cold = _disk_reads() > before
         return True
 
     def _read_all(
@@ -126,5 +128,6 @@ class ShardFiles:
         self._cold = _disk_reads() > before
 
     def __del__(self, forget: Iterable[Callable[[], None]] = (_open.cache_clear, _last_maps.clear)) -> None:
+        """Close its shards. Those of other caches go with them, and open again on their next read."""
         for each in forget:
             each()

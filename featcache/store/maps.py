@@ -14,7 +14,8 @@ LARGE_READ = 1 << 20
 class Maps:
     """Some open shards of a cache as one array, from the first map to the last, so that an index is an address.
 
-    An operation for each shard would spend most of its time waiting for the GIL.
+    An operation for each shard would spend most of its time waiting for the GIL. The array spans the gaps between the
+    maps, so only checked places may be read from it.
     """
 
     def __init__(self, shards: dict[int, OpenShard]) -> None:
@@ -34,6 +35,7 @@ class Maps:
 
         `numbers` are the distinct `shards`. A read outside a map, or past the end of a cut file, would end the process.
         """
+        check_sizes(list(map(self.shards.__getitem__, numbers)))  # before a traceback could print a view of the maps
         memory, places = self._memory, self._starts[shards] + positions
         if size not in self._spans:
             limits = np.maximum(self._sizes - size + 1, 0).view(np.uint64)  # unsigned, so a negative is outside too
@@ -41,7 +43,6 @@ class Maps:
         source, limits = self._spans[size]
         if np.count_nonzero(outside := positions.view(np.uint64) >= limits[shards]):
             raise self.shards[shards[outside.argmax()]].damage("is shorter than the manifest says")
-        check_sizes(list(map(self.shards.__getitem__, numbers)))
         if targets is not None:
             _every_span(out, source.dtype)[targets] = source[places]
         elif out.nbytes >= LARGE_READ and (torch := sys.modules.get("torch")):  # one copy, not two

@@ -9,7 +9,7 @@ from featcache.errors import UsageError, unknown
 from featcache.store.moments import summarise
 
 SCALES = ("standard", "minmax", "item")
-FOLDED_WIDTH = 8192  # values scaled as one row. Along rows of under half of this, numpy is half as quick
+SCALED_WIDTH = 8192  # values scaled as one row. Along rows of under half of this, numpy is half as quick
 SHORT = 4096  # rows that float32 can sum one by one
 
 
@@ -79,7 +79,7 @@ class Scaler:
         lost = (rounded - self.offset) / self.scale
         if np.abs(lost).max() > 1e-6:  # a mean far larger than the spread loses digits in float32
             steps.append((np.add, lost))
-        fold = max(1, FOLDED_WIDTH // len(rounded))
+        fold = max(1, SCALED_WIDTH // len(rounded))
         return [(operation, np.tile(operand.astype(dtype), fold)) for operation, operand in steps]
 
     def __repr__(self) -> str:

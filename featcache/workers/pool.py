@@ -48,7 +48,7 @@ def run_tasks(pool: Pool, scratch: Path, tasks: list[Wants]) -> Generator[Receip
             if suspect.any() and not any(list(pool([(scratch, f"trial-{trials}", wants[suspect], False)]))):
                 reason = (
                     f"{next(wants[suspect].errands()).name} killed its worker, also when tried alone: a decoder or "
-                    "function crashed, or memory ran out. Check the file, or cut it with `items.chunk`."
+                    "function crashed, or memory ran out. Check it; a long recording can be cut with `items.chunk`."
                 )
                 culprits[task] |= dict.fromkeys(wants.numbers[suspect].tolist(), reason)
                 pending[task], idle, in_a_row = wants[~suspect], 0, in_a_row + 1

@@ -55,7 +55,7 @@ class Wants:
     names: np.ndarray  # of a file, or the id of a row
     stamps: np.ndarray  # of a file, [n, 4]
     cells: np.ndarray  # of a row; None for a file
-    digests: np.ndarray  # of a row
+    digests: np.ndarray  # used for rows; a worker hashes a file itself
 
     def __len__(self) -> int:
         return len(self.numbers)
