@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import assert_same, build, write
+from helpers import assert_same, build, python, write
 from sklearn.preprocessing import StandardScaler
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
@@ -144,7 +144,8 @@ def test_reads_stay_small_where_long_items_follow_short_ones(monkeypatch):
     assert 40_000 < max(sizes) <= 200_000
 
 
-def test_windows_come_from_maps_only_while_they_are_in_memory(monkeypatch):
+def test_a_large_cache_is_read_from_maps_only_while_it_is_in_memory(monkeypatch):
+    monkeypatch.setattr("featcache.store.files.FITS_IN_MEMORY", 1000)
     sensors(monkeypatch)
     loader, gathers, gather = (
         DataLoader(WindowDataset(FeatureDataset("cache"), 8), 32, collate_fn=Collate()),
@@ -169,3 +170,19 @@ def test_the_traceback_of_a_cut_shard_can_show_its_locals(monkeypatch):
     with pytest.raises(CacheError) as caught:
         list(loader)
     assert "0 bytes" in "".join(traceback.TracebackException.from_exception(caught.value, capture_locals=True).format())
+
+
+def test_a_process_that_is_forked_after_a_large_batch_can_read(monkeypatch):
+    sensors(monkeypatch)
+    code = """
+import os, signal, torch, featcache
+windows = featcache.WindowDataset(featcache.FeatureDataset("cache"), 30)
+def batch():
+    return featcache.Collate()(windows.__getitems__([7] * 5000))["x"]
+assert batch().nbytes > 1 << 20
+if not os.fork():
+    signal.alarm(30)
+    os._exit(len(batch()) // 1000)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python(code) == "5\n"

@@ -15,6 +15,7 @@ from featcache.store.maps import Maps
 from featcache.store.opened import OpenShard
 
 SMALL_SPAN = 16384  # bytes below which a system call per span costs more than the copy
+FITS_IN_MEMORY = 1 << 32  # bytes of a cache. From disk a map reads far around each span, which pays if it is kept
 FEW_SPANS = 48  # up to here, sorting and joining them costs more than it saves
 
 
@@ -56,7 +57,8 @@ class ShardFiles:
         self._folder = _Folder(folder, entries)
         self._shard = partial(_open, self._folder)
         self.data_offsets = np.array([entry.data_offset for entry in entries], dtype=np.int64)
-        self._cold, self._small = False, np.min_scalar_type(len(entries))
+        self._cold, self._large = False, sum(entry.size for entry in entries) > FITS_IN_MEMORY
+        self._number_type = np.min_scalar_type(len(entries))
 
     def read(self, number: int, position: int, into: memoryview) -> None:
         self._shard(number).read(position, into)
@@ -86,7 +88,7 @@ class ShardFiles:
         if (sizes == size).all() and self._gather(shards, positions, size, out, targets):
             return
         numbers = (counts := np.bincount(shards)).nonzero()[0]
-        order, ends = np.argsort(shards.astype(self._small), kind="stable"), counts.cumsum()  # a radix sort
+        order, ends = np.argsort(shards.astype(self._number_type), kind="stable"), counts.cumsum()  # a radix sort
         for some in (numbers[at : at + step] for at in range(0, len(numbers), step)):  # only so many are held open
             part = order[ends[some[0]] - counts[some[0]] : ends[some[-1]]]
             opened = np.fromiter(map(self._shard, some.tolist()), object).repeat(counts[some]).tolist()
@@ -95,8 +97,8 @@ class ShardFiles:
     def _gather(
         self, shards: np.ndarray, positions: np.ndarray, size: int, out: np.ndarray, targets: np.ndarray | None
     ) -> bool:
-        """Read spans of one size from maps, if that is quicker. From disk it is not: a map reads far around each."""
-        if self._cold or not 0 < size <= SMALL_SPAN or len(shards) < 4:
+        """Read spans of one size from maps, if that is quicker."""
+        if (self._cold and self._large) or not 0 < size <= SMALL_SPAN or len(shards) < 4:
             return False
         numbers = set((shards if len(shards) <= FEW_SPANS else np.bincount(shards).nonzero()[0]).tolist())
         all_fit = len(self.data_offsets) <= MOST_OPEN // 2

@@ -45,7 +45,8 @@ class Maps:
             raise self.shards[shards[outside.argmax()]].damage("is shorter than the manifest says")
         if targets is not None:
             _every_span(out, source.dtype)[targets] = source[places]
-        elif out.nbytes >= LARGE_READ and (torch := sys.modules.get("torch")):  # one copy, not two
+        elif out.nbytes >= LARGE_READ and (torch := sys.modules.get("torch")) and torch.get_num_threads() == 1:
+            # One copy, not two. With more threads torch would start a team, after which a forked process hangs.
             rows = torch.from_numpy(np.ndarray((len(source), size), np.uint8, memory, strides=(1, 1)))
             into = torch.from_numpy(np.ndarray((len(places), size), np.uint8, out))
             torch.index_select(rows, 0, torch.from_numpy(places), out=into)
