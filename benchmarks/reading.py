@@ -218,7 +218,7 @@ class WindowCopies(IterableDataset):
             rows = self.windows[starts]
             parts = (map(torch.from_numpy, part) for part in np.split(rows, [self.size], 1))
             for past, future, start in zip(*parts, starts.tolist()):
-                yield {"id": "", "features": past, "future": future, "label": 0, "start": start}
+                yield {"id": "", "features": past, "future": future, "path": "", "label": 0, "start": start}
 
 
 def _windows(bench, name, rows, stride, sizes):

@@ -4,8 +4,6 @@ pyarrow's own conversions import pandas where it is installed, which takes longe
 """
 
 import sys
-from collections.abc import Iterator
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -38,11 +36,6 @@ def whole(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(cells, pa.Array):
         return cells
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-
-
-def records(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A dict for each row, made without a line of Python for each."""
-    return map(dict, map(zip, repeat(list(columns)), zip(*columns.values())))
 
 
 def pythonic(cells: Any) -> Any:

@@ -17,7 +17,7 @@ import featcache
 from featcache import config, demo
 
 LAYERS = [
-    ["arrow", "errors", "native", "process"],
+    ["arrow", "errors", "native", "process", "records"],
     ["inputs", "store"],
     ["features"],
     ["config", "reader"],

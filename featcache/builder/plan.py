@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from featcache.arrow import pythonic, records
+from featcache.arrow import pythonic
 from featcache.builder.chunks import chunked
 from featcache.builder.files import Files
 from featcache.builder.stock import Stock
 from featcache.inputs.audio import as_segments
 from featcache.inputs.items import places
 from featcache.listing.model import Listing
+from featcache.records import records
 from featcache.store.shard import KEY, Shard
 from featcache.workers.wants import Cells, Wants, key_of
 

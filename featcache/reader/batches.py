@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from featcache.arrow import records
 from featcache.errors import UsageError
 from featcache.reader.view import Part, Pick, View, read
+from featcache.records import records
 
 
 def read_batch(view: View, pick: Pick, pad_to: dict[str, int]) -> dict[str, Any]:

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from featcache.arrow import records
 from featcache.errors import UsageError
 from featcache.reader import buffers
 from featcache.reader.columns import Columns
 from featcache.reader.scaling import Scaling
+from featcache.records import records
 from featcache.store.cache import Cache, Spans
 from featcache.store.description import Field
 from featcache.store.scaler import Scaler

@@ -9,6 +9,7 @@ import numpy as np
 from featcache.store.opened import OpenShard, check_sizes
 
 LARGE_READ = 1 << 20
+IN_CACHE = 1 << 18  # bytes at a time, so that the copy in between stays in the CPU's cache
 
 
 class Maps:
@@ -51,7 +52,9 @@ class Maps:
             into = torch.from_numpy(np.ndarray((len(places), size), np.uint8, out))
             torch.index_select(rows, 0, torch.from_numpy(places), out=into)
         else:
-            np.frombuffer(out, source.dtype)[:] = source[places]
+            spans, step = np.frombuffer(out, source.dtype), IN_CACHE // size
+            for at in range(0, len(places), step):
+                spans[at : at + step] = source[places[at : at + step]]
 
 
 def _every_span(memory: np.ndarray, span: np.dtype) -> np.ndarray:
