@@ -27,20 +27,28 @@ def command(bench, source, field, *more):
     ]
 
 
-def peer_time(bench, name, source, field, repeats=None):
-    arguments = [sys.executable, PEERS, name, source, bench.out, json.dumps(field)]
-    return bench.process(arguments, repeats=repeats, **PEER_ENVIRONMENT)
+def peer_command(bench, name, source, field):
+    return [sys.executable, PEERS, name, source, bench.out, json.dumps(field)]
+
+
+def race(bench, case, ours, peers, floor, goal, **environment):
+    """They take turns, so that a slow spell of the machine meets all. The floor goes first, and warms the sources."""
+    times = {}
+    for turn in range(bench.repeats):
+        names = [min(peers, key=times.get)] if turn else peers  # only the fastest is worth repeating
+        for name, arguments in {"floor": floor, "ours": ours, **{name: peers[name] for name in names}}.items():
+            seconds = bench.process(arguments, repeats=1, **({} if name == "ours" else environment))
+            times[name] = min(seconds, times.get(name, seconds))
+    return Row(case, times["ours"], "s", {name: times[name] for name in peers}, goal, times["floor"])
 
 
 def compare(bench, case, corpus, field, goal, peers=("script",), chunk=None, ours=command):
     if bench.wants(case):
         source = corpus()
-        time = bench.process(ours(bench, source, field, *["--set", f"items.chunk={chunk}"] * bool(chunk)))
-        field = field | {"chunk": chunk}
-        times = {name: peer_time(bench, name, source, field, 1) for name in peers}
-        fastest = min(times, key=times.get)  # only the fastest is worth repeating
-        times[fastest] = min(times[fastest], peer_time(bench, fastest, source, field, max(bench.repeats - 1, 1)))
-        yield Row(case, time, "s", times, goal, peer_time(bench, "floor", source, field))
+        own = ours(bench, source, field, *["--set", f"items.chunk={chunk}"] * bool(chunk))
+        others = {name: peer_command(bench, name, source, field | {"chunk": chunk}) for name in (*peers, "floor")}
+        floor = others.pop("floor")
+        yield race(bench, case, own, others, floor, goal, **PEER_ENVIRONMENT)
 
 
 def clips(bench, form="wav", rate=16000, channels=1, files=3000, seconds=(2, 22)):
@@ -136,12 +144,9 @@ def rows(bench):
     ):
         if bench.wants(case):
             source = corpora.table(bench.work, extension, bench.sized(size), texts)
-            ours = bench.process([*FEATCACHE, "build", rows_config(source, how), "-o", bench.out, "-j", 2])
-            peer, floor = (
-                bench.process([sys.executable, PEERS, name, source, bench.out, json.dumps({"how": how})])
-                for name in ("pandas", "floor")
-            )
-            yield Row(case, ours, "s", {"pandas script": peer}, 2, floor)
+            ours = [*FEATCACHE, "build", rows_config(source, how), "-o", bench.out, "-j", 2]
+            peer, floor = (peer_command(bench, name, source, {"how": how}) for name in ("pandas", "floor"))
+            yield race(bench, case, ours, {"pandas script": peer}, floor, 2)
 
 
 def rows_config(source, how=None):
