@@ -24,7 +24,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="runs of which the best counts")
     parser.add_argument("--scale", type=float, default=1, help="shrink the corpora, for a quick try")
     parser.add_argument("--only", default="", help="only cases whose name has this text, or one of a|b")
-    parser.add_argument("--save", type=Path, help="append each row, with every peer's figure, as JSON Lines")
+    parser.add_argument("--save", type=Path, help="append each row as JSON Lines")
     options = parser.parse_args()
     compileall.compile_dir(Path(featcache.__file__).parent, quiet=1)  # as pip does, and did for the peers
     parent = options.out or (Path("/dev/shm") if Path("/dev/shm").is_dir() else scratch)

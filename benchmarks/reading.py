@@ -31,10 +31,28 @@ def drain(batches):
         pass
 
 
-def rate(bench, batches, items, before=lambda: None):
-    """An epoch may take a tenth of a second, and the first two pay for fresh memory, so short ones get more runs."""
-    seconds = best(lambda: drain(batches), bench.repeats, before)
-    return items / min(seconds, best(lambda: drain(batches), bench.repeats, before) if seconds < 0.5 else seconds)
+def race(bench, case, items, ours, peers, goal=None, floor=None, before=lambda: None):
+    """They take turns, so that a slow spell of the machine meets all.
+
+    An epoch may take a tenth of a second, and the first two pay for fresh memory, so short ones get more turns.
+    """
+    readers, times = {"ours": ours, **peers} | ({} if floor is None else {"floor": floor}), {}
+    for turn in range(2 * bench.repeats):
+        if turn < bench.repeats or max(times.values()) < 1.5:
+            for name, reader in readers.items():
+                times[name] = min(best(lambda r=reader: drain(r), 1, before), times.get(name, np.inf))
+    rates = {name: items / seconds for name, seconds in times.items()}
+    return Row(case, rates["ours"], "items/s", {name: rates[name] for name in peers}, goal, rates.get("floor"))
+
+
+class Anew:
+    """Opens its reader for each epoch, so that no map holds a file in the page cache."""
+
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        return iter(self.make())
 
 
 def evict(folder):
@@ -107,16 +125,11 @@ def stock(dataset, workers=0, collate=pad):
     return DataLoader(dataset, BATCH, shuffle, num_workers=workers, collate_fn=collate)
 
 
-def peer_rates(bench, openers, items, before=lambda: None):
-    """Each peer at the better of 0 and 2 workers, after a pass that warms it; the fastest is then repeated."""
-    times = {
-        (name, workers): best(lambda o=opener, w=workers: drain(stock(o(), w)), 1 if workers else 3, before)
-        for name, opener in openers.items()
-        for workers in (0, 2)
-    }
-    name, workers = fastest = min(times, key=times.get)
-    times[fastest] = min(times[fastest], best(lambda: drain(stock(openers[name](), workers)), bench.repeats, before))
-    return {name: items / min(times[name, 0], times[name, 2]) for name in openers}
+def fastest_peer(openers, before=lambda: None):
+    """By its name, at the better of 0 and 2 workers. The first pass of each warms it."""
+    readers = {(name, n): Anew(lambda o=opener, n=n: stock(o(), n)) for name, opener in openers.items() for n in (0, 2)}
+    name, workers = min(readers, key=lambda key: best(lambda: drain(readers[key]), 1 if key[1] else 2, before))
+    return {name: readers[name, workers]}
 
 
 def batches(bench):
@@ -135,14 +148,15 @@ def _batches(bench, name, source, goal):
     items, n = [item["features"] for item in dataset], len(dataset)
     folder = bench.work / "stores"
     openers = stores(items, folder)
-    on_disk, ours = peer_rates(bench, openers, n), rate(bench, Loader(dataset, BATCH), n)
-    yield Row(f"`Loader`, {name}, warm", ours, "items/s", on_disk, goal)
-    yield Row(f"`Loader`, {name}, against RAM", ours, "items/s", {"a list": rate(bench, stock(items), n)}, 1)
+    on_disk, plain = fastest_peer(openers), Loader(dataset, BATCH)
+    yield race(bench, f"`Loader`, {name}, warm", n, plain, on_disk, goal)
+    yield race(bench, f"`Loader`, {name}, against RAM", n, plain, {"a list": stock(items)}, 1)
     if hasattr(os, "posix_fadvise"):
-        cold = rate(bench, Loader(dataset, BATCH), n, lambda: evict(cache))
-        peers = peer_rates(bench, openers, n, lambda: evict(folder))
-        whole = best(lambda: drain(map(Path.read_bytes, (cache / "shards").iterdir())), 2, lambda: evict(cache))
-        yield Row(f"`Loader`, {name}, cold", cold, "items/s", peers, goal, n / whole)
+        peer, whole = (
+            fastest_peer(openers, lambda: evict(folder)),
+            Anew(lambda: map(Path.read_bytes, cache.glob("*/*"))),
+        )
+        yield race(bench, f"`Loader`, {name}, cold", n, plain, peer, goal, whole, lambda: (evict(cache), evict(folder)))
 
     npy = openers[".npy per item"]()
     drain(stock(npy))
@@ -182,9 +196,8 @@ def _batches(bench, name, source, goal):
         ("`FeatureDataset[i]`", one_by_one(dataset), one_by_one(npy)),
         ("`FeatureDataset[i]`, standard scale", one_by_one(scaled), one_by_one(npy, lambda x: (x - mean) / std)),
     ):
-        peers = {".npy per item": rate(bench, theirs, n)} if theirs else on_disk
-        floor = rate(bench, floors[case], n) if case in floors else None
-        yield Row(f"{case}, {name}", rate(bench, ours, n), "items/s", peers, 2, floor)
+        peers = {".npy per item": theirs} if theirs else on_disk
+        yield race(bench, f"{case}, {name}", n, ours, peers, 2, floors.get(case))
     shutil.rmtree(folder)
 
 
@@ -228,17 +241,17 @@ def _windows(bench, name, rows, stride, sizes):
     n, maps = len(cut), mapped_windows(dataset, bench.work / "stores", 96, stride, 24)
     slices = Mapped(lambda at: (array[stride * at : stride * at + 96], array[stride * at + 96 : stride * at + 120]), n)
     for size in sizes:
-        in_ram = {"`DataLoader` over RAM": rate(bench, DataLoader(slices, size, True), n)}
-        on_disk = {"mapped .npy": rate(bench, DataLoader(maps, size, True), n)}
-        ours, case = rate(bench, DataLoader(cut, size, True, collate_fn=Collate()), n), f"{name}, batches of {size}"
-        yield Row(f"`Loader`, {case}", rate(bench, Loader(cut, size), n), "items/s", in_ram, 5)
-        yield Row(f"stock `DataLoader`, {case}", ours, "items/s", on_disk, 2)
-        yield Row("the same, against RAM", ours, "items/s", in_ram)
-    ours = rate(bench, DataLoader(StreamDataset(cut), size, collate_fn=Collate()), n)
-    floor = rate(bench, DataLoader(WindowCopies(array.numpy(), n, 96, 24), size), n)
-    yield Row(f"`StreamDataset`, {case}", ours, "items/s", on_disk, 2, floor)
-    ours, theirs = (rate(bench, each, len(each)) for each in map(one_by_one, (cut, maps)))
-    yield Row(f"`WindowDataset[i]`, {name}", ours, "items/s", {"mapped .npy": theirs})
+        in_ram = {"`DataLoader` over RAM": DataLoader(slices, size, True)}
+        on_disk, case = {"mapped .npy": DataLoader(maps, size, True)}, f"{name}, batches of {size}"
+        yield race(bench, f"`Loader`, {case}", n, Loader(cut, size), in_ram, 5)
+        yield race(
+            bench, f"stock `DataLoader`, {case}", n, DataLoader(cut, size, True, collate_fn=Collate()), on_disk, 2
+        )
+    ours = DataLoader(StreamDataset(cut), size, collate_fn=Collate())
+    floor = DataLoader(WindowCopies(array.numpy(), n, 96, 24), size)
+    yield race(bench, f"`StreamDataset`, {case}", n, ours, on_disk, 2, floor)
+    ours, theirs = map(one_by_one, (cut, maps))
+    yield race(bench, f"`WindowDataset[i]`, {name}", len(ours), ours, {"mapped .npy": theirs})
     shutil.rmtree(bench.work / "stores")
 
 
@@ -248,10 +261,9 @@ def _table_rows(bench, name, texts):
     n, values = len(dataset), torch.cat([batch["x"] for batch in Loader(dataset, 8192)])
     rows, listed = TensorDataset(values, torch.zeros(n)), dataset.manifest.to_pylist()
     rows = Mapped(lambda at: {"x": values[at], **listed[at]}, n) if texts else rows
-    peer = {"`DataLoader` over RAM": rate(bench, DataLoader(rows, 256, True), n)}
-    yield Row(f"`Loader`, {name}", rate(bench, Loader(dataset, 256), n), "items/s", peer, 2)
-    ours = rate(bench, DataLoader(dataset, 256, True, collate_fn=Collate()), n)
-    yield Row(f"stock `DataLoader`, {name}", ours, "items/s", peer, 2)
+    peer = {"`DataLoader` over RAM": DataLoader(rows, 256, True)}
+    yield race(bench, f"`Loader`, {name}", n, Loader(dataset, 256), peer, 2)
+    yield race(bench, f"stock `DataLoader`, {name}", n, DataLoader(dataset, 256, True, collate_fn=Collate()), peer, 2)
 
 
 def windows(bench):
