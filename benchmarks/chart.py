@@ -28,7 +28,7 @@ colours = ["#2a6fb0" if name.startswith("build") else "#e8833a" for name in CASE
 bars = axis.barh(list(CASES.values()), [row.ratio for row in rows], 0.65, color=colours)
 axis.bar_label(bars, [f"{row.ratio:.1f}x  vs {row.peer[0]}" for row in rows], padding=4, fontsize=9)
 axis.axvline(1, color="#333", linewidth=0.8, linestyle=":")
-axis.set(xlabel="times as fast as the fastest peer", xlim=(0, 1.35 * max(row.ratio for row in rows)))
+axis.set(xlabel="times as fast as the fastest peer", xlim=(0, 1.42 * max(row.ratio for row in rows)))
 axis.invert_yaxis()
 axis.spines[["top", "right"]].set_visible(False)
 figure.savefig(sys.argv[2], dpi=120)
