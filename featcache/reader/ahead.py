@@ -11,25 +11,24 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 NAME = "featcache-loader"
+THREADS = 2
 GROWTH = 8  # at most, from one read to the next
 
 Read = tuple[Iterable[Any], float]  # what some steps give, and how many times as many steps would suit one read
 
 
-def ahead(
-    read: Callable[[int, int], Read], steps: range, threads: int, device: int | None = None
-) -> Generator[Any, None, None]:
+def ahead(read: Callable[[int, int], Read], steps: range, device: int | None) -> Generator[Any, None, None]:
     """What `read(start, stop)` gives over all the `steps`, in order. Each thread is one read ahead.
 
     Small steps are read several at a time, which spreads the fixed costs of a read. How many is learned as it goes.
     """
-    pool = ThreadPoolExecutor(threads, NAME, partial(_start_thread, _openmp(), device))
+    pool = ThreadPoolExecutor(THREADS, NAME, partial(_start_thread, _openmp(), device))
     reads: deque[tuple[int, Future[Read]]] = deque()
     size = 1
     given: Iterable[Any] = ()
     try:
         while True:
-            while len(reads) < threads and (some := steps[:size]):
+            while len(reads) < THREADS and (some := steps[:size]):
                 reads.append((len(some), pool.submit(read, some.start, some.stop)))
                 steps = steps[size:]
             yield from given

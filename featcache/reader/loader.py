@@ -18,7 +18,6 @@ from featcache.reader.view import Part, Pick, View, draws, own_getitem
 from featcache.store.scaler import per_field
 
 READ_BYTES, READ_ITEMS = 1 << 24, 16384  # that small batches are read together up to
-THREADS = 2
 
 Sized = tuple[Iterable[dict[str, Any]], int]  # batches, and their size in bytes
 
@@ -60,8 +59,7 @@ class Loader(Batches):
             self._datasets, batch_size, max_frames, shuffle, seed, weights, rank, world_size, drop_last, self._pad_to
         )
         self._collate = Collate(views[0], pad_to=self._pad_to)
-        measured = next(iter(per_field(max_frames, views[0].fields)), views[0].fields[0])  # in `_lengths`
-        self._frame_bytes = views[0]._about(measured).row_bytes
+        self._frame_bytes = views[0]._about(self._field).row_bytes
         self._pin = pin_memory and torch.cuda.is_available()
 
     @property
@@ -84,7 +82,7 @@ class Loader(Batches):
             return batches, min(READ_BYTES / (size + 1), READ_ITEMS / len(indices))
 
         device = torch.cuda.current_device() if self._pin else None
-        with closing(ahead(several, range(epoch.first, epoch.steps), THREADS, device)) as batches:
+        with closing(ahead(several, range(epoch.first, epoch.steps), device)) as batches:
             yield from self._counted(batches)
 
     def _locate(self, view: View, indices: np.ndarray, salts: np.ndarray) -> Pick:

@@ -75,7 +75,8 @@ class Batches:
             None if weights is None else _as_weights(tree.weights(weights) if tree else weights, len(lengths), shuffle)
         )
         size, budget = (int(limit), None) if max_frames is None else (None, int(limit))
-        self._plan, self._lengths = BatchPlan(lengths, size, budget, shuffle, weights, drop_last), lengths
+        self._field, self._lengths = field, lengths  # what the plan goes by
+        self._plan = BatchPlan(lengths, size, budget, shuffle, weights, drop_last)
         # No attribute may be called `batch_size`: Lightning would rebuild the sampler, and Accelerate drop items.
         self._settings: dict[str, Any] = {
             "seed": int(seed),
