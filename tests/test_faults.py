@@ -7,15 +7,18 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 from helpers import COMMAND, build, cli, contents, files_of, make_clips, process, sound, write
+from joblib.externals.loky import process_executor
 
 from featcache import BuildError, FeatureDataset, Loader, UsageError
+from featcache.workers import pool
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
 
@@ -115,6 +118,28 @@ def test_an_interrupted_build_resumes_and_leaves_no_worker(how):
     assert report.reused >= 3 and report.computed
     build("config.yaml", "whole", jobs=2)
     assert files_of("cache") == files_of("whole")
+
+
+def test_ctrl_c_while_the_workers_start_is_quiet():
+    make_clips("clips", 40)
+    parent = start(config(pause=0.05), "-o", "cache")
+    wait_until(lambda: sum("LokyProcess" in str(child.as_dict(["cmdline"])) for child in parent.children()) == 2)
+    time.sleep(0.05)  # they are importing
+    os.killpg(parent.pid, signal.SIGINT)
+    _, messages = parent.communicate(timeout=30)
+    assert parent.returncode == 130 and "Traceback" not in messages, messages
+
+
+def test_stopping_just_after_a_task_was_handed_out_is_quiet(monkeypatch):
+    """The pool's thread hands out a task with each result, and only then looks whether it is to stop."""
+    stopping, errors = process_executor._ExecutorManagerThread.is_shutting_down, []
+    slow = lambda thread: time.sleep(0.1) or stopping(thread)  # noqa: E731
+    monkeypatch.setattr(process_executor._ExecutorManagerThread, "is_shutting_down", slow)
+    monkeypatch.setattr(threading, "excepthook", errors.append)
+    monkeypatch.setattr(pool, "run_task", abs)
+    with pool.processes(2, False, False) as run, closing(run([(-1,)] * 50)) as results:
+        assert next(results) == 1
+    assert [error.exc_value for error in errors] == []
 
 
 @pytest.mark.parametrize("fatal", ["segfault", "kill"])

@@ -3,7 +3,9 @@
 import atexit
 import gc
 import os
+import queue
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -70,11 +72,29 @@ def in_process(scratch: Path, recipes: dict[str, Recipe]) -> Iterator[Pool]:
 
 @contextmanager
 def processes(workers: int, own_function: bool, reads_tables: bool) -> Iterator[Pool]:
+    from concurrent.futures import ThreadPoolExecutor
+
     from joblib.externals.loky.process_executor import BrokenProcessPool
     from joblib.parallel import LokyBackend
 
     class Backend(LokyBackend):
         _workers: Any = None
+
+        def start_call(self) -> None:
+            """Start the workers from a thread, which no interrupt can leave with half a process."""
+            try:
+                with ThreadPoolExecutor(1, initializer=_block_ctrl_c) as thread:
+                    thread.submit(self._workers._ensure_executor_running).result()
+            except BaseException:
+                self.terminate()
+                raise
+
+        def abort_everything(self, ensure_ready: bool = True) -> None:
+            """loky forgets the waiting tasks but not their numbers, and its thread would then die on the first."""
+            with self.parallel._lock, suppress(queue.Empty):  # once the lock is free, joblib hands out no more
+                while True:
+                    self._workers._work_ids.get_nowait()
+            super().abort_everything(ensure_ready)
 
         def terminate(self) -> None:
             """joblib would keep the workers, with their models and their old copies of the user's modules."""
@@ -106,6 +126,15 @@ def through_joblib(
         warnings.filterwarnings("ignore", module="joblib")
         parallel = Parallel(workers, backend, "generator_unordered", batch_size=1, pre_dispatch="3*n_jobs", **options)
         yield from parallel(delayed(run_task)(*call) for call in calls)
+
+
+def _block_ctrl_c() -> None:
+    """In this thread, and so in the processes that it starts, long before they can run `_start_worker`."""
+    from multiprocessing import resource_tracker
+
+    if sys.platform != "win32":
+        resource_tracker.ensure_running()  # loky would start it next, which unblocks the signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
 def _start_worker(parent: int, reads_tables: bool) -> None:
