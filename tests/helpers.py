@@ -81,11 +81,11 @@ def contents(cache, **options):
     return [{key: value.tolist() if hasattr(value, "tolist") else value for key, value in i.items()} for i in items]
 
 
-def assert_same(ours, theirs):
+def assert_same(ours, theirs, **tolerances):
     for one, other in zip(ours, theirs, strict=True):
         assert one.keys() == other.keys()
         for key, value in one.items():
             if isinstance(value, torch.Tensor):
-                torch.testing.assert_close(value, other[key], equal_nan=True)
+                torch.testing.assert_close(value, other[key], equal_nan=True, **tolerances)
             else:
                 assert value == other[key]

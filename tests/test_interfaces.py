@@ -1,6 +1,8 @@
 """Each interface has a short cut for small, even items. All must give the values of the files."""
 
+import errno
 import os
+import threading
 import traceback
 
 import numpy as np
@@ -65,6 +67,37 @@ def test_audio_and_its_windows_are_alike_through_every_interface(speech, options
         first, *others = every_interface(each, 6)
         for batches in others:
             assert_same(batches, first)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": "item"}, {"scale": "standard", "scale_by": "speaker"}, {"scale": "minmax", "crop": 15}]
+)
+def test_when_and_where_an_item_is_read_changes_no_bit(speech, monkeypatch, options):
+    dataset = FeatureDataset(speech, transform=lambda item: {**item, "own": item["mel"] * 2}, **options)
+    first, *others = map(list, every_interface(dataset, 6))
+    monkeypatch.setattr("featcache.reader.loader.LARGE_ITEM", 0)
+    monkeypatch.setattr("featcache.reader.stream.PIECE_BYTES", 5000)
+    for in_memory in (True, False):
+        monkeypatch.setattr(Cache, "in_memory", lambda *_, answer=in_memory: answer)
+        others += map(list, every_interface(dataset, 6))
+    for batches in others:
+        assert_same(batches, first, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="only Linux tells what is in its page cache")
+@pytest.mark.parametrize("answer", [1, BlockingIOError(), OSError(errno.EOPNOTSUPP, "")])
+def test_large_items_are_read_ahead_unless_they_are_in_memory(speech, monkeypatch, answer):
+    def preadv(descriptor, buffers, position, flags=0, real=os.preadv):
+        if flags and isinstance(answer, OSError):
+            raise answer
+        threads.update([] if flags else [threading.current_thread()])
+        return real(descriptor, buffers, position)
+
+    threads = set()
+    monkeypatch.setattr("featcache.reader.loader.LARGE_ITEM", 0)
+    monkeypatch.setattr(os, "preadv", preadv)
+    assert len(list(Loader(FeatureDataset(speech, transform=dict), 6))) == 10
+    assert {thread is threading.main_thread() for thread in threads} == {answer == 1}
 
 
 def test_items_that_were_read_together_share_no_values(monkeypatch):

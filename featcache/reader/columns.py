@@ -52,8 +52,9 @@ class Columns:
             return np.array(cache.description.classes[name], object)[cache.array(f"_{name}_class")[rows]]
         return np.array(list(map(str, pythonic(cache.column(name)).take(from_numpy(rows)).to_pylist())), object)
 
-    def one(self, row: int) -> dict[str, Any]:
-        return {name: one(row) for name, (_, one) in self._getters.items()}
+    def fill(self, item: dict[str, Any], row: int) -> None:
+        for name, (_, one) in self._getters.items():
+            item[name] = one(row)
 
 
 def _getters(cache: Cache, name: str, classes: list[str] | None) -> tuple[Callable[..., Any], Callable[..., Any]]:

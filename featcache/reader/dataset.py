@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from featcache.arrow import from_numpy
 from featcache.errors import UsageError
@@ -113,9 +114,13 @@ class FeatureDataset(View):
                 cut |= set(aligned)
         return Pick(rows, {name: (name, own) for name, own in spans.items()}, {})
 
-    def _locate_one(self, index: int) -> tuple[int, dict[str, tuple[str, int, int]], dict[str, int]]:
+    def _one(self, index: int) -> dict[str, Any]:
         row = index if self._rows is None else self._rows.item(index)
-        return row, {name: (name, 0, self._cache.array(f"{name}_length").item(row)) for name in self.fields}, {}
+        item: dict[str, Any] = {"id": None}
+        for name in self.fields:
+            item[name] = torch.from_numpy(self._span(name, row, 0, self._cache.array(f"{name}_length").item(row)))
+        self._columns.fill(item, row)
+        return item
 
     def _identity(self) -> Iterator[Any]:
         cache, rows = self._cache, self._rows_of()

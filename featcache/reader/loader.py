@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from featcache.reader.view import Part, Pick, View, draws, own_getitem
 from featcache.store.scaler import per_field
 
 READ_BYTES, READ_ITEMS = 1 << 24, 16384  # that small batches are read together up to
+LARGE_ITEM = 1 << 18  # bytes
 
 Sized = tuple[Iterable[dict[str, Any]], int]  # batches, and their size in bytes
 
@@ -104,8 +105,11 @@ class Loader(Batches):
             if opaque or own_getitem(view):
                 sources.append(map(view.__getitem__, draws(own, salts[where] if self._plan.shuffle else None)))
                 continue
-            sources.append(view._served(pick := self._locate(view, own, salts[where])))
-            size += int(view._bytes(pick).sum())
+            pick = self._locate(view, own, salts[where])
+            size += (stored := int(view._bytes(pick).sum()))
+            # Read just before its use, a large item is still in the CPU's cache. Only a disk is worth being ahead of.
+            late = stored >= LARGE_ITEM * len(own) and all(starmap(view._cache.in_memory, pick.spans.values()))
+            sources.append(view._served(pick, late))
             for key, (_, spans) in pick.spans.items():
                 lengths[key][where] = spans.lengths
 

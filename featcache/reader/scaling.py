@@ -7,7 +7,7 @@ import numpy as np
 from featcache.errors import UsageError, unknown
 from featcache.store.cache import Cache, Spans
 from featcache.store.description import TRAIN
-from featcache.store.scaler import SCALES, Scaler, standardise
+from featcache.store.scaler import SCALES, STEPS, Scaler, standardise
 
 
 class Scaling:
@@ -87,30 +87,40 @@ class Scaling:
     def scales(self, field: str) -> bool:
         return field in self._scale
 
+    def apply_one(self, field: str, row: int, values: np.ndarray) -> None:
+        """Scale in place a span of this manifest row."""
+        if by := self._grouping(field):
+            codes, scalers, _ = self._grouped(field, by)
+            scalers[codes.item(row)].apply(values)
+        elif self._scale[field] == "item":
+            standardise(values)
+        else:
+            self.scaler(field, None).apply(values)
+
     def apply(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray | None, alone: bool) -> None:
-        """Scale in place the spans that lie at `targets` in `out`, or fill it. With `alone`, no other rows matter."""
-        kind = self._scale[field]
-        by = None if isinstance(kind, Scaler) else self._by or ("id" if kind == "item" and self.whole_items else None)
-        if by is None and kind != "item" and alone:
+        """`apply_one` on the spans that lie at `targets` in `out`, or fill it. With `alone`, no other rows matter."""
+        by, lengths = self._grouping(field), spans.lengths
+        if alone and not by and self._scale[field] != "item":
             self.scaler(field, None).apply(out)
-            return
-        targets = spans.lengths.cumsum() - spans.lengths if targets is None else targets
-        pieces = (out[at : at + length] for at, length in zip(targets.tolist(), spans.lengths.tolist()))
-        if by is None:
-            scale = standardise if kind == "item" else self.scaler(field, None).apply
-            for piece in pieces:
-                scale(piece)
-            return
+        elif alone and by and 0 < lengths[0] < 1024 and (lengths * len(lengths) == len(out)).all():  # windows
+            codes, _, table = self._grouped(field, by)
+            even, operands = out.reshape(len(lengths), -1, table.shape[2]), table[codes[spans.rows]]
+            for at, operation in enumerate(STEPS[: 3 if operands[:, 2].any() else 2]):
+                operation(even, operands[:, at, None], out=even)
+        else:
+            targets = lengths.cumsum() - lengths if targets is None else targets
+            for row, at, length in zip(spans.rows.tolist(), targets.tolist(), lengths.tolist()):
+                self.apply_one(field, row, out[at : at + length])
+
+    def _grouping(self, field: str) -> str | None:
+        """The column whose values each have a scaler."""
+        kind = self._scale[field]
+        return None if isinstance(kind, Scaler) else self._by or ("id" if kind == "item" and self.whole_items else None)
+
+    def _grouped(self, field: str, by: str) -> tuple[np.ndarray, list[Scaler], np.ndarray]:
+        """Each manifest row's group, and each group's scaler and its operands."""
         if field not in self._groups:
             _, codes, scalers = self._fit_groups(by, field, None)
-            filler = next(filter(None, scalers))
-            table = np.array([((each or filler).offset, 1 / (each or filler).scale) for each in scalers])
-            self._groups[field] = codes, scalers, table
-        codes, scalers, table = self._groups[field]
-        if alone and 0 < spans.lengths[0] < 1024 and (spans.lengths * len(targets) == len(out)).all():  # windows
-            even, own = out.reshape(len(targets), -1, table.shape[2]), table[codes[spans.rows], :, None]
-            np.subtract(even, own[:, 0], out=even, casting="same_kind")
-            even *= own[:, 1].astype(out.dtype)
-        else:
-            for piece, code in zip(pieces, codes[spans.rows].tolist()):
-                scalers[code].apply(piece)
+            filler, dtype = next(filter(None, scalers)), self._cache.description.fields[field].served
+            self._groups[field] = codes, scalers, np.array([(each or filler).operands(dtype) for each in scalers])
+        return self._groups[field]

@@ -3,20 +3,23 @@
 import sys
 import warnings
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
 from featcache.errors import UsageError
+from featcache.reader.ahead import ahead
 from featcache.reader.dataset import FeatureDataset
 from featcache.reader.plan import Shuffle
 from featcache.reader.sampler import process_group, stated_ranks
-from featcache.reader.view import View, draws, own_getitem
+from featcache.reader.view import Pick, View, draws, own_getitem
 
 MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
-PIECE_BYTES = 1 << 22  # read at once: little enough to be in the CPU's cache still when it is batched
-PIECE_ITEMS, OWN_PIECE_ITEMS = 4096, 32  # a subclass's items may be of any size
+PIECE_BYTES = 1 << 23  # read at once: little enough to be in the CPU's cache still when it is batched
+PIECES_AHEAD = 8  # from so many, threads are worth starting
+PIECE_ITEMS, OWN_PIECE_ITEMS = 2048, 32  # a subclass's items may be of any size
 
 
 class StreamDataset(IterableDataset[dict[str, Any]]):
@@ -89,11 +92,17 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
             salts = random.integers(2**63, size=len(indices), dtype="u8") if drawn else dataset._salts(len(indices))
             pick = dataset._locate(indices, salts)
             cuts = np.flatnonzero(np.diff(dataset._bytes(pick).cumsum() // PIECE_BYTES)) + 1
-            for piece in map(slice, [0, *cuts], [*cuts, None]):
-                if own:
+            pieces = list(map(slice, [0, *cuts], [*cuts, None]))
+            if own:
+                for piece in pieces:
                     yield from dataset.__getitems__(draws(indices, salts)[piece])
-                else:
-                    yield from dataset._served(pick.take(piece))
+            else:
+                yield from self._read(list(map(pick.take, pieces)))
+
+    def _read(self, picks: list[Pick]) -> Iterator[Any]:
+        if len(picks) < PIECES_AHEAD:
+            return chain.from_iterable(map(self.dataset._served, picks))
+        return ahead(lambda at, _: (self.dataset._served(picks[at]), 1), range(len(picks)), None)
 
     def _order(self, share: range, random: np.random.Generator) -> np.ndarray | Shuffle:
         dataset = self.dataset

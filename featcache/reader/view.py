@@ -3,6 +3,7 @@
 import operator
 from collections import UserList
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class View(Dataset[dict[str, Any]]):
     fields: list[str]
     transform: Callable[[dict[str, Any]], Any] | None
     random_crop = False
-    _simple: bool  # whether `_locate_one` holds
+    _simple: bool  # whether `_one` holds
     _cache: Cache
     _columns: Columns
     _scaling: Scaling
@@ -88,8 +89,8 @@ class View(Dataset[dict[str, Any]]):
         """`salts` holds a random number for each item, or is None where crops are centred."""
         raise NotImplementedError
 
-    def _locate_one(self, index: int) -> tuple[int, dict[str, tuple[str, int, int]], dict[str, int]]:
-        """`_locate` for one item that needs no crop and no clipping. A span is a field, a start and a length."""
+    def _one(self, index: int) -> dict[str, Any]:
+        """An item that needs no crop and no clipping. Array arithmetic would cost more than the read."""
         raise NotImplementedError
 
     def _identity(self) -> Iterator[Any]:
@@ -119,16 +120,13 @@ class View(Dataset[dict[str, Any]]):
         return self._scaling.by_value(by, field or self.fields[0], kind)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        if not self._simple:
-            return self._fetch([index])[0]
-        row, spans, extras = self._locate_one(self._checked(index))  # array arithmetic would cost more than the read
-        item: dict[str, Any] = {"id": None}
-        for key, (field, start, length) in spans.items():
-            values = self._cache.read_one(field, row, start, length)
-            if self._scaling.scales(field):
-                self._scaling.apply(field, Spans(*np.array([[row], [start], [length]])), values, None, alone=True)
-            item[key] = torch.from_numpy(values)
-        return self._transformed(item | self._columns.one(row) | extras)
+        return self._transformed(self._one(self._checked(index))) if self._simple else self._fetch([index])[0]
+
+    def _span(self, field: str, row: int, start: int, length: int) -> np.ndarray:
+        values = self._cache.read_one(field, row, start, length)
+        if self._scaling.scales(field):
+            self._scaling.apply_one(field, row, values)
+        return values
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         if len(indices) and isinstance(indices[0], list):
@@ -163,20 +161,22 @@ class View(Dataset[dict[str, Any]]):
         pick = self._locate(numbers, salts)
         return list(self._served(pick)) if self.transform else Unread(self, pick)
 
-    def _served(self, pick: Pick) -> Iterator[Any]:
+    def _served(self, pick: Pick, late: bool = False) -> Iterator[Any]:
         """`transform` runs as each item is asked for."""
-        return map(self._transformed, self._items(pick)) if self.transform else self._items(pick)
+        return map(self._transformed, self._items(pick, late)) if self.transform else self._items(pick, late)
 
     def _bytes(self, pick: Pick) -> np.ndarray:
         """Of each item, as stored."""
         return np.sum([spans.lengths * self._about(field).row_bytes for field, spans in pick.spans.values()], axis=0)
 
-    def _items(self, pick: Pick) -> Iterator[dict[str, Any]]:
-        """Items before `transform`. All are read at once, but each is made when it is asked for."""
+    def _items(self, pick: Pick, late: bool = False) -> Iterator[dict[str, Any]]:
+        """Items before `transform`. Each is made when it is asked for, and with `late` is only read then."""
         columns = {key: each if isinstance(each, list) else each.tolist() for key, each in self._values(pick).items()}
-        values, pads, stacks = {"id": columns["id"]}, {}, self._stacks(pick)
+        values, pads, stacks = {"id": columns["id"]}, {}, {} if late else self._stacks(pick)
         for key, (field, spans) in pick.spans.items():
-            if key in stacks:
+            if late:
+                values[key] = map(torch.from_numpy, map(self._span, repeat(field), *map(np.ndarray.tolist, spans)))
+            elif key in stacks:
                 values[key] = map(torch.from_numpy, stacks[key])
             else:
                 ends = spans.lengths.cumsum()

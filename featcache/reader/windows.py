@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 
 from featcache.errors import UsageError, count, some
 from featcache.reader.dataset import FeatureDataset
@@ -87,11 +88,17 @@ class WindowDataset(View):
                 spans[name + suffix] = name, own
         return Pick(rows, spans, {"start": starts})
 
-    def _locate_one(self, index: int) -> tuple[int, dict[str, tuple[str, int, int]], dict[str, int]]:
-        item = bisect.bisect_right(self._ends.data, index)
-        start = self._first_starts.item(item) + index * self.stride
-        spans = {name + end: (name, start + at, size) for name in self.fields for end, at, size in self._pieces}
-        return self._rows.item(item), spans, {"start": start}
+    def _one(self, index: int) -> dict[str, Any]:
+        series = bisect.bisect_right(self._ends.data, index)
+        row, start = self._rows.item(series), self._first_starts.item(series) + index * self.stride
+        item: dict[str, Any] = {"id": None}
+        for name in self.fields:
+            both = self._span(name, row, start, self.size + self.horizon)
+            for suffix, at, size in self._pieces:
+                item[name + suffix] = torch.from_numpy(both[at : at + size])
+        self._columns.fill(item, row)
+        item["start"] = start
+        return item
 
     def _stacks(self, pick: Pick) -> dict[str, np.ndarray]:
         if not self._in_step:

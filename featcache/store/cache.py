@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from featcache.arrow import to_numpy, whole
 from featcache.errors import CacheError, UsageError, unknown
-from featcache.store.description import Description, load_description
+from featcache.store.description import Description, Field, load_description
 from featcache.store.files import ShardFiles
 from featcache.store.locks import lease
 from featcache.store.moments import HIGH, LOW, MEAN, SQUARES, merge, summarise
@@ -51,6 +51,7 @@ class Cache:
         self.names = set(self.manifest.schema.names)
         self.public = [*self.description.columns, *(f"{name}_length" for name in self.description.fields)]
         self._arrays: dict[str, np.ndarray] = {}
+        self._singles: dict[str, tuple[Field, Callable[[int], int], Callable[[int], int]]] = {}  # for `read_one`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self.path, self.description)
@@ -106,23 +107,33 @@ class Cache:
 
     def read(self, field: str, spans: Spans, out: np.ndarray, targets: np.ndarray | None = None) -> None:
         """Copy each span, as stored, to its row `targets[i]` of `out`. Without `targets`, even spans fill `out`."""
-        width = self.description.fields[field].row_bytes
-        shards = self.array(f"_{field}_shard")[spans.rows]
-        positions = (
-            self.files.data_offsets[shards] + (self.array(f"_{field}_offset")[spans.rows] + spans.starts) * width
-        )
+        shards, positions, width = self._places(field, spans)
         if targets is None:
             self.files.fill(shards, positions, out)
         else:
             self.files.copy(shards, positions, spans.lengths * width, out, targets * width)
 
+    def in_memory(self, field: str, spans: Spans) -> bool:
+        """Whether the spans are known to need no disk, going by their middles."""
+        shards, positions, width = self._places(field, spans)
+        return self.files.in_memory(shards, positions + spans.lengths * width // 2)
+
+    def _places(self, field: str, spans: Spans) -> tuple[np.ndarray, np.ndarray, int]:
+        """Each span's shard and its first byte there, and the bytes in a row."""
+        width, shards = self.description.fields[field].row_bytes, self.array(f"_{field}_shard")[spans.rows]
+        firsts = self.array(f"_{field}_offset")[spans.rows] + spans.starts
+        return shards, self.files.data_offsets[shards] + firsts * width, width
+
     def read_one(self, field: str, row: int, start: int, length: int) -> np.ndarray:
         """A copy of one span, as readers get it."""
-        about = self.description.fields[field]
+        if field not in self._singles:
+            about = self.description.fields[field]
+            self._singles[field] = about, self.array(f"_{field}_shard").item, self.array(f"_{field}_offset").item
+        about, shard_of, offset_of = self._singles[field]
         out = np.empty((length, *about.shape), about.dtype)
         if length:
-            shard, first = self.array(f"_{field}_shard").item(row), self.array(f"_{field}_offset").item(row) + start
-            position = self.description.shards[shard].data_offset + first * about.row_bytes
+            shard = shard_of(row)
+            position = self.description.shards[shard].data_offset + (offset_of(row) + start) * about.row_bytes
             self.files.read(shard, position, out.data.cast("B"))
         return about.serve(out)
 

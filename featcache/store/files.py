@@ -63,6 +63,9 @@ class ShardFiles:
     def read(self, number: int, position: int, into: memoryview) -> None:
         self._shard(number).read(position, into)
 
+    def in_memory(self, shards: np.ndarray, positions: np.ndarray) -> bool:
+        return all(map(OpenShard.in_memory, map(self._shard, shards.tolist()), positions.tolist()))
+
     def fill(self, shards: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
         """Fill `out` with spans of one size, one after another."""
         size = out.nbytes // len(shards)

@@ -3,6 +3,7 @@
 import mmap
 import os
 import threading
+from contextlib import suppress
 from itertools import repeat
 from operator import attrgetter
 
@@ -40,6 +41,12 @@ class OpenShard:
             mapped = np.frombuffer(mmap.mmap(self.descriptor, self.size, access=mmap.ACCESS_READ), np.uint8)
             self._maps.append((mapped.ctypes.data, mapped))
         return self._maps[0][0]
+
+    def in_memory(self, position: int) -> bool:
+        """Whether this byte is in the page cache. False where the system cannot tell."""
+        with suppress(OSError):
+            return hasattr(os, "RWF_NOWAIT") and os.preadv(self.descriptor, [bytearray(1)], position, os.RWF_NOWAIT) > 0
+        return False
 
     def read(self, position: int, into: memoryview) -> None:
         while len(into):

@@ -9,6 +9,7 @@ from featcache.errors import UsageError, unknown
 from featcache.store.moments import summarise
 
 SCALES = ("standard", "minmax", "item")
+STEPS = (np.subtract, np.divide, np.add)  # of scaling in place
 SCALED_WIDTH = 8192  # values scaled as one row. Along rows of under half of this, numpy is half as quick
 SHORT = 4096  # rows that float32 can sum one by one
 
@@ -73,14 +74,16 @@ class Scaler:
                 operation(folded := flat[:whole].reshape(-1, len(operand)), operand, out=folded)
             operation(rest := flat[whole:], operand[: len(rest)], out=rest)
 
-    def _plan(self, dtype: np.dtype) -> list[tuple[np.ufunc, np.ndarray]]:
+    def operands(self, dtype: np.dtype) -> np.ndarray:
+        """`[3, channels]`, one for each of `STEPS`. The last is all zero where it would change next to nothing."""
         rounded = self.offset.astype(dtype)
-        steps: list[tuple[np.ufunc, np.ndarray]] = [(np.subtract, rounded), (np.divide, self.scale)]
-        lost = (rounded - self.offset) / self.scale
-        if np.abs(lost).max() > 1e-6:  # a mean far larger than the spread loses digits in float32
-            steps.append((np.add, lost))
-        fold = max(1, SCALED_WIDTH // len(rounded))
-        return [(operation, np.tile(operand.astype(dtype), fold)) for operation, operand in steps]
+        lost = (rounded - self.offset) / self.scale  # a mean far larger than the spread loses digits in float32
+        return np.array([rounded, self.scale, lost * (np.abs(lost).max() > 1e-6)], dtype)
+
+    def _plan(self, dtype: np.dtype) -> list[tuple[np.ufunc, np.ndarray]]:
+        operands = self.operands(dtype)
+        tiled = np.tile(operands[: 3 if operands[2].any() else 2], max(1, SCALED_WIDTH // len(self.offset)))
+        return list(zip(STEPS, tiled))
 
     def __repr__(self) -> str:
         return f"Scaler({self.kind}, {len(self.offset)} channels, fitted on {int(self.count.max()):,} rows)"
