@@ -278,6 +278,16 @@ def test_a_dry_run_estimates_and_writes_nothing():
     assert (report.computed, report.reused) == (1, 30) and stamps_of("cache") == before
 
 
+@pytest.mark.parametrize("bad", [1, 3])
+def test_a_dry_run_names_what_failed_in_its_sample(bad):
+    make_clips("clips", 3)
+    for path in sorted(Path("clips").iterdir())[:bad]:
+        path.write_bytes(b"no audio" * 100)
+    done = cli("build", "clips", "-o", "cache", "--dry-run", "--json")
+    assert len(warnings := json.loads(done.stdout)["warnings"]) == bad and warnings[0] in done.stderr
+    assert ".wav" in warnings[0] and ("Estimated" in done.stderr) == (bad < 3)
+
+
 def test_prune_repacks_and_spares_open_readers():
     make_clips("clips", 20)
     build(CONFIG | {"fields": {"mel": "logmel", "wave": "waveform"}})

@@ -12,9 +12,9 @@ import torch
 from helpers import assert_same, build, python, write
 from sklearn.preprocessing import StandardScaler
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader
+from torch.utils.data import ConcatDataset, DataLoader
 
-from featcache import CacheError, Collate, FeatureDataset, Loader, StreamDataset, WindowDataset
+from featcache import CacheError, Collate, FeatureDataset, Loader, StreamDataset, UsageError, WindowDataset
 from featcache.store.cache import Cache
 from featcache.store.maps import Maps
 
@@ -76,6 +76,7 @@ def test_when_and_where_an_item_is_read_changes_no_bit(speech, monkeypatch, opti
     dataset = FeatureDataset(speech, transform=lambda item: {**item, "own": item["mel"] * 2}, **options)
     first, *others = map(list, every_interface(dataset, 6))
     monkeypatch.setattr("featcache.reader.loader.LARGE_ITEM", 0)
+    monkeypatch.setattr("featcache.reader.stream.LARGE_ITEM", 0)
     monkeypatch.setattr("featcache.reader.stream.PIECE_BYTES", 5000)
     for in_memory in (True, False):
         monkeypatch.setattr(Cache, "in_memory", lambda *_, answer=in_memory: answer)
@@ -150,16 +151,21 @@ def test_a_pad_value_may_differ_by_channel():
     assert batch["x"][0, 1].tolist() == [0, 2]
 
 
-def test_a_stream_goes_through_a_subclass_and_never_ends_early(speech):
+def test_readers_go_through_a_subclass_and_never_end_early(speech):
     class Marked(FeatureDataset):
         def __getitems__(self, indices):
-            return [{**item, "marked": True} for item in super().__getitems__(indices)]
+            return [{**item, "marked": len(indices)} for item in super().__getitems__(indices)]
 
     class Exhausted(FeatureDataset):
         def __getitem__(self, index):
             return next(iter(())) if index == 40 else super().__getitem__(index)
 
-    assert [item["marked"] for item in StreamDataset(Marked(speech))] == [True] * 60
+    assert [item["marked"] for item in StreamDataset(Marked(speech))] == [32] * 32 + [28] * 28
+    assert [batch["marked"].tolist() for batch in Loader(Marked(speech), 6)] == [[6] * 6] * 10
+    for batch in Loader(ConcatDataset([Marked(speech, "train"), Marked(speech, "val")]), 4):
+        assert batch["marked"].tolist() == list(map(batch["split"].count, batch["split"]))
+    with pytest.raises(UsageError, match="Use `transform`"):
+        WindowDataset(Marked(speech), 4)
     for reader in (StreamDataset(Exhausted(speech)), Loader(Exhausted(speech), 4)):
         with pytest.raises(RuntimeError, match="StopIteration"):
             list(reader)

@@ -1,7 +1,6 @@
 """`--dry-run`: what a build would compute, and what that would take."""
 
 import time
-from contextlib import suppress
 
 import numpy as np
 
@@ -40,9 +39,11 @@ def _try_sample(plan: Plan, jobs: int | None, report: Report) -> None:
     trials: list[tuple[float, int, float]] = []  # cost, bytes and seconds
     for at in np.random.default_rng(0).permutation(len(costs))[:SAMPLE_INPUTS]:
         began, inputs = time.perf_counter(), next(wants[edges[at] : edges[at + 1]].errands()).inputs(None)
-        with suppress(DataError):
+        try:
             size = sum(block.nbytes for _, fingerprint, _, item in inputs for block in computers[fingerprint](item))
             trials.append((costs[at], size, time.perf_counter() - began))
+        except DataError as error:
+            report.warnings.append(str(error))
         if sum(seconds for _, _, seconds in trials[1:]) > SAMPLE_SECONDS:
             break
     if trials:
@@ -62,6 +63,9 @@ def dry_run_text(report: Report) -> str:
     lines = [yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)]
     lines += [f"Would compute {report.computed:,} of {count(report.items, 'item')} and reuse {report.reused:,}."]
     lines += [f"  {field}: {why}" for field, why in report.reasons.items()]
-    lines += [f"Estimated from a sample: {size_text(report.bytes)} of disk and {time_text(report.seconds)}."]
+    if report.bytes or not report.warnings:
+        lines += [f"Estimated from a sample: {size_text(report.bytes)} of disk and {time_text(report.seconds)}."]
+    if report.warnings:
+        lines += [f"{count(len(report.warnings), 'input')} of the sample failed, such as:", f"  {report.warnings[0]}"]
     lines += [f"Bad items:\n{failure_text(report.failed)}"] * bool(report.failed)
     return "\n".join([*lines, "Nothing was written."])

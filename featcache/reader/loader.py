@@ -14,11 +14,10 @@ from featcache.reader.batches import read_batches
 from featcache.reader.collate import Collate
 from featcache.reader.sampler import Batches
 from featcache.reader.tree import Tree
-from featcache.reader.view import Part, Pick, View, draws, own_getitem
+from featcache.reader.view import LARGE_ITEM, Part, Pick, View, draws, own_reading
 from featcache.store.scaler import per_field
 
 READ_BYTES, READ_ITEMS = 1 << 24, 16384  # that small batches are read together up to
-LARGE_ITEM = 1 << 18  # bytes
 
 Sized = tuple[Iterable[dict[str, Any]], int]  # batches, and their size in bytes
 
@@ -68,7 +67,7 @@ class Loader(Batches):
         """Whether batches must be made from items, because the user's code sees each or the caches' dtypes differ."""
         views = self._datasets.views
         stored = {tuple(view._about(name).dtype for name in views[0].fields) for view in views}
-        return self._datasets.opaque or len(stored) > 1 or any(view.transform or own_getitem(view) for view in views)
+        return self._datasets.opaque or len(stored) > 1 or any(view.transform or own_reading(view) for view in views)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         epoch, ranks = self._begin()
@@ -102,8 +101,9 @@ class Loader(Batches):
         lengths: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(indices), int))
         for view, where, own in [(self.dataset, slice(None), indices)] if opaque else self._datasets.route(indices):
             owners[where] = len(sources)
-            if opaque or own_getitem(view):
-                sources.append(map(view.__getitem__, draws(own, salts[where] if self._plan.shuffle else None)))
+            if opaque or own_reading(view):
+                asked = draws(own, salts[where] if self._plan.shuffle else None)
+                sources.append(map(view.__getitem__, asked) if opaque else _by_batch(view, asked, where, sizes))
                 continue
             pick = self._locate(view, own, salts[where])
             size += (stored := int(view._bytes(pick).sum()))
@@ -124,6 +124,13 @@ class Loader(Batches):
     def __repr__(self) -> str:
         size = ", ".join(f"{key}={self._settings[key]}" for key in ("batch_size", "max_frames") if self._settings[key])
         return f"Loader({len(self):,} batches of {self._plan.n:,} items, {size}, epoch {self.epoch})"
+
+
+def _by_batch(view: View, asked: list[int], where: slice | np.ndarray, sizes: np.ndarray) -> Iterator[Any]:
+    """A subclass's items, asked for with its share of each batch, as a `DataLoader` would."""
+    edges = np.unique(np.arange(sizes.sum())[where].searchsorted([0, *sizes.cumsum()]))
+    for start, stop in pairwise(edges.tolist()):
+        yield from view.__getitems__(asked[start:stop])
 
 
 def _pinned(batch: dict[str, Any]) -> dict[str, Any]:

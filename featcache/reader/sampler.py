@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from featcache.reader.tree import Tree
 from featcache.reader.view import check_whole, draws
 from featcache.store.scaler import per_field
 
-STEPS_AT_ONCE = 64
+ITEMS_AT_ONCE = 16384
 
 
 def process_group() -> tuple[int, int]:
@@ -207,10 +208,14 @@ class LengthSampler(Batches):
         yield from self._counted(self._lists(*self._begin()))
 
     def _lists(self, epoch: Epoch, ranks: list[int]) -> Iterator[list[int]]:
-        for step in range(epoch.first, epoch.steps, STEPS_AT_ONCE):
-            indices, salts, sizes = epoch.take(step, step + STEPS_AT_ONCE, ranks)
-            numbers = draws(indices, salts if self._draws else None)
-            yield from (numbers[end - size : end] for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist()))
+        steps = 1 + ITEMS_AT_ONCE * epoch.steps // self._plan.n
+        for step in range(epoch.first, epoch.steps, steps):
+            indices, salts, sizes = epoch.take(step, step + steps, ranks)
+            batches = list(starmap(slice, pairwise([0, *sizes.cumsum().tolist()])))
+            if self._draws:
+                yield from (draws(indices[batch], salts[batch]) for batch in batches)
+            else:
+                yield from map(np.ndarray.tolist, map(indices.__getitem__, batches))
 
 
 def _as_lengths(source: Any) -> np.ndarray:

@@ -14,11 +14,10 @@ from featcache.reader.ahead import ahead
 from featcache.reader.dataset import FeatureDataset
 from featcache.reader.plan import Shuffle
 from featcache.reader.sampler import process_group, stated_ranks
-from featcache.reader.view import Pick, View, draws, own_getitem
+from featcache.reader.view import LARGE_ITEM, Pick, View, draws, own_reading
 
 MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
 PIECE_BYTES = 1 << 23  # read at once: little enough to be in the CPU's cache still when it is batched
-PIECES_AHEAD = 8  # from so many, threads are worth starting
 PIECE_ITEMS, OWN_PIECE_ITEMS = 2048, 32  # a subclass's items may be of any size
 
 
@@ -84,25 +83,27 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
 
     def _items(self, share: range, given: int, random: np.random.Generator) -> Iterator[dict[str, Any]]:
         dataset, order = self.dataset, self._order(share, random) if self.shuffle else None
-        own = own_getitem(dataset) or type(dataset).__getitems__ is not View.__getitems__
+        own = own_reading(dataset)
         step, drawn = OWN_PIECE_ITEMS if own else PIECE_ITEMS, self.shuffle and dataset._crop
         for done in range(0, given, step):  # `drop_last` leaves out the last of this epoch's order
             places = np.arange(done, min(done + step, given))
             indices = share.start + share.step * (places if order is None else order[places])
             salts = random.integers(2**63, size=len(indices), dtype="u8") if drawn else dataset._salts(len(indices))
             pick = dataset._locate(indices, salts)
-            cuts = np.flatnonzero(np.diff(dataset._bytes(pick).cumsum() // PIECE_BYTES)) + 1
+            ends = dataset._bytes(pick).cumsum()
+            cuts = np.flatnonzero(np.diff(ends // PIECE_BYTES)) + 1
             pieces = list(map(slice, [0, *cuts], [*cuts, None]))
             if own:
                 for piece in pieces:
                     yield from dataset.__getitems__(draws(indices, salts)[piece])
-            else:
-                yield from self._read(list(map(pick.take, pieces)))
+            else:  # with small items, threads would mostly wait for the GIL; and a worker is ahead already
+                in_threads = ends[-1] >= LARGE_ITEM * len(ends) and not get_worker_info()
+                yield from self._read(list(map(pick.take, pieces)), in_threads)
 
-    def _read(self, picks: list[Pick]) -> Iterator[Any]:
-        if len(picks) < PIECES_AHEAD:
-            return chain.from_iterable(map(self.dataset._served, picks))
-        return ahead(lambda at, _: (self.dataset._served(picks[at]), 1), range(len(picks)), None)
+    def _read(self, picks: list[Pick], in_threads: bool) -> Iterator[Any]:
+        if in_threads:
+            return ahead(lambda at, _: (self.dataset._served(picks[at]), 1), range(len(picks)), None)
+        return chain.from_iterable(map(self.dataset._served, picks))
 
     def _order(self, share: range, random: np.random.Generator) -> np.ndarray | Shuffle:
         dataset = self.dataset

@@ -19,6 +19,8 @@ from featcache.store.cache import Cache, Spans
 from featcache.store.description import Field
 from featcache.store.scaler import Scaler
 
+LARGE_ITEM = 1 << 18  # bytes from which copying an item takes longer than the Python around it
+
 
 def check_whole(**arguments: tuple[Any, int]) -> None:
     """Each argument is a value and the least that it may be."""
@@ -30,6 +32,11 @@ def check_whole(**arguments: tuple[Any, int]) -> None:
 def own_getitem(dataset: Any) -> bool:
     """Whether a subclass has a `__getitem__` of its own, which must not be bypassed."""
     return not type(dataset).__getitem__.__module__.startswith(("featcache.", "torch."))
+
+
+def own_reading(view: "View") -> bool:
+    """Whether its items must come through `__getitems__`, since a subclass has that or `__getitem__` of its own."""
+    return own_getitem(view) or type(view).__getitems__ is not View.__getitems__
 
 
 class Pick(NamedTuple):

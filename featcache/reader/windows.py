@@ -11,7 +11,7 @@ import torch
 
 from featcache.errors import UsageError, count, some
 from featcache.reader.dataset import FeatureDataset
-from featcache.reader.view import Pick, View, check_whole, own_getitem
+from featcache.reader.view import Pick, View, check_whole, own_reading
 from featcache.store.cache import Spans
 
 
@@ -28,7 +28,7 @@ class WindowDataset(View):
             raise UsageError(
                 f'WindowDataset takes a FeatureDataset("cache", where=...); found {type(dataset).__name__}.'
             )
-        if dataset._crop or own_getitem(dataset):
+        if dataset._crop or own_reading(dataset):
             raise UsageError(
                 "Windows are cut from the cache itself, past any `crop` or `__getitem__`. Use `transform`."
             )
