@@ -1,5 +1,6 @@
 """Real processes, killed and starved. FEATCACHE_KILLS sets how often the kill test runs."""
 
+import _thread
 import json
 import os
 import random
@@ -16,6 +17,7 @@ import psutil
 import pytest
 from helpers import COMMAND, build, cli, contents, files_of, make_clips, process, sound, write
 from joblib.externals.loky import process_executor
+from joblib.externals.loky.backend.process import LokyProcess
 
 from featcache import BuildError, FeatureDataset, Loader, UsageError
 from featcache.workers import pool
@@ -26,6 +28,7 @@ FUNCTIONS = """
 import ctypes, os, pathlib, signal, time
 
 def feature(samples, rate, pause=0, fatal=None, once=None, hold=None):
+    assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])  # a program that it starts would inherit that
     time.sleep(pause)
     if hold:
         pathlib.Path("started").touch()
@@ -128,6 +131,21 @@ def test_ctrl_c_while_the_workers_start_is_quiet():
     os.killpg(parent.pid, signal.SIGINT)
     _, messages = parent.communicate(timeout=30)
     assert parent.returncode == 130 and "Traceback" not in messages, messages
+
+
+def test_an_interrupt_waits_until_a_worker_has_been_started_whole(monkeypatch):
+    start, started = LokyProcess.start, []
+
+    def interrupted(worker):
+        _thread.interrupt_main()
+        start(worker)
+        started.append(worker)
+
+    monkeypatch.setattr(LokyProcess, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt), pool.processes(2, False, False) as run:
+        list(run([]))
+    assert [worker.is_alive() for worker in started] == [False, False]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_stopping_just_after_a_task_was_handed_out_is_quiet(monkeypatch):

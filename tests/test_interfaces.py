@@ -12,7 +12,7 @@ import torch
 from helpers import assert_same, build, python, write
 from sklearn.preprocessing import StandardScaler
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import ConcatDataset, DataLoader
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 from featcache import CacheError, Collate, FeatureDataset, Loader, StreamDataset, UsageError, WindowDataset
 from featcache.store.cache import Cache
@@ -169,6 +169,29 @@ def test_readers_go_through_a_subclass_and_never_end_early(speech):
     for reader in (StreamDataset(Exhausted(speech)), Loader(Exhausted(speech), 4)):
         with pytest.raises(RuntimeError, match="StopIteration"):
             list(reader)
+
+
+@pytest.mark.parametrize("change", [lambda items: items * 2, lambda items: items[1:], Collate()])
+def test_a_loader_refuses_other_than_one_item_for_each_index(speech, change):
+    class Changed(Subset):
+        def __getitems__(self, indices):
+            return change(list(super().__getitems__(indices)))
+
+    with pytest.raises(UsageError, match="one item for each index from Changed.__getitems__"):
+        list(Loader(Changed(FeatureDataset(speech), range(9)), 3))
+
+
+def test_an_unfinished_pass_is_quiet_at_exit(speech):
+    code = f"""
+import os
+from featcache import FeatureDataset, Loader, StreamDataset
+from featcache.reader import stream
+os.dup2(1, 2)
+stream.LARGE_ITEM = 0
+passes = iter(StreamDataset(FeatureDataset(r"{speech}"))), iter(Loader(FeatureDataset(r"{speech}"), 2))
+print(len(list(map(next, passes))))
+"""
+    assert python(code) == "2\n"
 
 
 def test_reads_stay_small_where_long_items_follow_short_ones(monkeypatch):

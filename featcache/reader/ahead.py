@@ -1,5 +1,6 @@
 """Read in threads, a little ahead of the training loop."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,7 +25,7 @@ def ahead(read: Callable[[int, int], Read], steps: range, device: int | None) ->
     """
     pool = ThreadPoolExecutor(THREADS, NAME, partial(_start_thread, _openmp(), device))
     reads: deque[tuple[int, Future[Read]]] = deque()
-    size = 1
+    size, exiting = 1, sys.is_finalizing
     given: Iterable[Any] = ()
     try:
         while True:
@@ -38,7 +39,8 @@ def ahead(read: Callable[[int, int], Read], steps: range, device: int | None) ->
             given, factor = future.result()
             size = max(1, int(taken * min(factor, GROWTH)))
     finally:  # the garbage collector may end an abandoned pass from any thread, even one of these
-        pool.shutdown(not current_thread().name.startswith(NAME), cancel_futures=True)
+        if not exiting():  # or else the threads have ended, and modules are being emptied
+            pool.shutdown(not current_thread().name.startswith(NAME), cancel_futures=True)
 
 
 @cache

@@ -1,7 +1,7 @@
 """`Loader`: batches copied straight from the shards, a little ahead of the training loop."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import pairwise, starmap
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from featcache.errors import UsageError
 from featcache.reader.ahead import Read, ahead
 from featcache.reader.batches import read_batches
 from featcache.reader.collate import Collate
 from featcache.reader.sampler import Batches
 from featcache.reader.tree import Tree
-from featcache.reader.view import LARGE_ITEM, Part, Pick, View, draws, own_reading
+from featcache.reader.view import LARGE_ITEM, Part, Pick, View, draws, overrides, own_reading
 from featcache.store.scaler import per_field
 
 READ_BYTES, READ_ITEMS = 1 << 24, 16384  # that small batches are read together up to
@@ -103,7 +104,7 @@ class Loader(Batches):
             owners[where] = len(sources)
             if opaque or own_reading(view):
                 asked = draws(own, salts[where] if self._plan.shuffle else None)
-                sources.append(map(view.__getitem__, asked) if opaque else _by_batch(view, asked, where, sizes))
+                sources.append(_own_items(view, asked, where, sizes))
                 continue
             pick = self._locate(view, own, salts[where])
             size += (stored := int(view._bytes(pick).sum()))
@@ -126,11 +127,20 @@ class Loader(Batches):
         return f"Loader({len(self):,} batches of {self._plan.n:,} items, {size}, epoch {self.epoch})"
 
 
-def _by_batch(view: View, asked: list[int], where: slice | np.ndarray, sizes: np.ndarray) -> Iterator[Any]:
-    """A subclass's items, asked for with its share of each batch, as a `DataLoader` would."""
+def _own_items(dataset: Any, asked: list[int], where: slice | np.ndarray, sizes: np.ndarray) -> Iterator[Any]:
+    """A subclass's items. Its `__getitems__` is asked for its share of each batch."""
+    if not overrides(dataset, "__getitems__"):
+        yield from (dataset[index] for index in asked)
+        return
     edges = np.unique(np.arange(sizes.sum())[where].searchsorted([0, *sizes.cumsum()]))
     for start, stop in pairwise(edges.tolist()):
-        yield from view.__getitems__(asked[start:stop])
+        items = dataset.__getitems__(asked[start:stop])
+        if not isinstance(items, Sequence) or len(items) != stop - start:
+            raise UsageError(
+                f"Loader needs a list with one item for each index from {type(dataset).__name__}.__getitems__. "
+                "For anything else, use a DataLoader with a LengthSampler."
+            )
+        yield from items
 
 
 def _pinned(batch: dict[str, Any]) -> dict[str, Any]:

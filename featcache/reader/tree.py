@@ -7,7 +7,7 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from featcache.errors import UsageError, some, unknown
-from featcache.reader.view import View, own_getitem
+from featcache.reader.view import View, own_reading
 
 
 class Tree:
@@ -29,8 +29,8 @@ class Tree:
                 raise UsageError(f"The Subset has indices outside its dataset of {size:,} items.")
             self._indices = self._indices % size
         self.views: list[View] = [view for branch in self.branches for view in branch.views] or [dataset]
-        # A wrapper with a __getitem__ of its own cannot be seen through, and is asked item by item.
-        self.opaque: bool = any(own_getitem(dataset) or branch.opaque for branch in self.branches)
+        # A wrapper that makes its own items cannot be seen through, and is asked for them.
+        self.opaque: bool = any(own_reading(dataset) or branch.opaque for branch in self.branches)
         self._refuse_mismatch()
 
     def _refuse_mismatch(self) -> None:

@@ -29,14 +29,15 @@ def check_whole(**arguments: tuple[Any, int]) -> None:
             raise UsageError(f"`{name}` is {value!r}; expected a whole number from {least}.")
 
 
-def own_getitem(dataset: Any) -> bool:
-    """Whether a subclass has a `__getitem__` of its own, which must not be bypassed."""
-    return not type(dataset).__getitem__.__module__.startswith(("featcache.", "torch."))
+def overrides(dataset: Any, method: str) -> bool:
+    """Whether a user's subclass has this method of its own."""
+    found = getattr(type(dataset), method, None)
+    return found is not None and not found.__module__.startswith(("featcache.", "torch."))
 
 
-def own_reading(view: "View") -> bool:
-    """Whether its items must come through `__getitems__`, since a subclass has that or `__getitem__` of its own."""
-    return own_getitem(view) or type(view).__getitems__ is not View.__getitems__
+def own_reading(dataset: Any) -> bool:
+    """Whether a subclass makes its own items, and so must not be bypassed."""
+    return overrides(dataset, "__getitem__") or overrides(dataset, "__getitems__")
 
 
 class Pick(NamedTuple):
@@ -140,7 +141,7 @@ class View(Dataset[dict[str, Any]]):
             raise UsageError(
                 "Got batches where indices belong. Pass a LengthSampler as `batch_sampler`, not `sampler`."
             )
-        return [self[index] for index in indices] if own_getitem(self) else self._fetch(indices)
+        return [self[index] for index in indices] if overrides(self, "__getitem__") else self._fetch(indices)
 
     def _about(self, field: str) -> Field:
         return self._cache.description.field(field)

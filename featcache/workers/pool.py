@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +72,6 @@ def in_process(scratch: Path, recipes: dict[str, Recipe]) -> Iterator[Pool]:
 
 @contextmanager
 def processes(workers: int, own_function: bool, reads_tables: bool) -> Iterator[Pool]:
-    from concurrent.futures import ThreadPoolExecutor
-
     from joblib.externals.loky.process_executor import BrokenProcessPool
     from joblib.parallel import LokyBackend
 
@@ -81,20 +79,20 @@ def processes(workers: int, own_function: bool, reads_tables: bool) -> Iterator[
         _workers: Any = None
 
         def start_call(self) -> None:
-            """Start the workers from a thread, which no interrupt can leave with half a process."""
             try:
-                with ThreadPoolExecutor(1, initializer=_block_ctrl_c) as thread:
-                    thread.submit(self._workers._ensure_executor_running).result()
+                with _undisturbed():
+                    self._workers._ensure_executor_running()
             except BaseException:
                 self.terminate()
                 raise
 
         def abort_everything(self, ensure_ready: bool = True) -> None:
             """loky forgets the waiting tasks but not their numbers, and its thread would then die on the first."""
-            with self.parallel._lock, suppress(queue.Empty):  # once the lock is free, joblib hands out no more
-                while True:
-                    self._workers._work_ids.get_nowait()
-            super().abort_everything(ensure_ready)
+            with _undisturbed():
+                with self.parallel._lock, suppress(queue.Empty):  # once the lock is free, joblib hands out no more
+                    while True:
+                        self._workers._work_ids.get_nowait()
+                super().abort_everything(ensure_ready)
 
         def terminate(self) -> None:
             """joblib would keep the workers, with their models and their old copies of the user's modules."""
@@ -128,17 +126,29 @@ def through_joblib(
         yield from parallel(delayed(run_task)(*call) for call in calls)
 
 
-def _block_ctrl_c() -> None:
-    """In this thread, and so in the processes that it starts, long before they can run `_start_worker`."""
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM back until the end. Processes that start in here are born with Ctrl-C blocked."""
     from multiprocessing import resource_tracker
 
-    if sys.platform != "win32":
-        resource_tracker.ensure_running()  # loky would start it next, which unblocks the signal
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    held: list[int] = []
+    with ExitStack() as undo:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if threading.current_thread() is threading.main_thread() and callable(signal.getsignal(number)):
+                undo.callback(signal.signal, number, signal.signal(number, lambda caught, _: held.append(caught)))
+        if sys.platform != "win32":
+            resource_tracker.ensure_running()  # loky would start it next, which unblocks the signal
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
+    if held:
+        signal.raise_signal(held[0])
 
 
 def _start_worker(parent: int, reads_tables: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers on Ctrl-C
+    if sys.platform != "win32":  # for programs that a user's function starts
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     keep_freed_memory()
     gc.set_threshold(10_000)
