@@ -83,7 +83,7 @@ def processes(workers: int, own_function: bool, reads_tables: bool) -> Iterator[
                 with _undisturbed():
                     self._workers._ensure_executor_running()
             except BaseException:
-                self.terminate()
+                self.abort_everything(False)
                 raise
 
         def abort_everything(self, ensure_ready: bool = True) -> None:
