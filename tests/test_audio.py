@@ -16,6 +16,7 @@ from helpers import CASES, EXPECTED, build, cli, contents, one, sound, write
 
 from featcache import BuildError, DataError, FeatureDataset
 from featcache.inputs import audio, decode, files
+from featcache.inputs.audio import Recording
 from featcache.inputs.files import Source
 from featcache.store.cache import Cache
 
@@ -403,6 +404,21 @@ def test_a_streamed_recording_has_the_whole_files_values(kind, monkeypatch):
     }.items():
         monkeypatch.setattr(f"featcache.{target}", value)
     np.testing.assert_allclose(one(path, "streamed", kind=kind), whole, atol=1e-3 if kind == "mfcc" else 0)
+
+
+@pytest.mark.parametrize("subtypes", [["PCM_16"] * 2, ["PCM_16", "FLOAT", "PCM_U8", "PCM_24", "DOUBLE", "PCM_16"]])
+def test_segments_from_a_scratch_file_are_soundfiles_samples(monkeypatch, subtypes):
+    random, parts = np.random.default_rng(0), [f"{at}.wav" for at in range(len(subtypes))]
+    for name, subtype in zip(parts, subtypes):
+        soundfile.write(name, random.uniform(-0.9, 0.9, (1000, 2)), 1000, subtype)
+    Path("joined.wav").write_bytes(b"".join(Path(name).read_bytes() for name in parts))
+    whole = np.concatenate([soundfile.read(name, dtype="float32")[0][:, 1] for name in parts])
+    monkeypatch.setattr("featcache.inputs.audio.IN_MEMORY", 1500)
+    with files.Source("joined.wav") as source:
+        recording = Recording(source)
+        for start, stop in np.sort(random.choice(len(whole) + 1, (30, 2), replace=False)).tolist():
+            samples = recording.samples(1000, 1, (start / 1000, stop / 1000))[0][:]
+            np.testing.assert_array_equal(samples, whole[start:stop], strict=True)
 
 
 @pytest.mark.parametrize("form", ["OGG", "opus", "flac in ogg"])

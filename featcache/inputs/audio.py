@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,22 +27,44 @@ def as_segments(times: np.ndarray) -> list[Segment]:
     return [(start, None if end != end else end) for start, end in times.tolist()]
 
 
+def _gain(samples: np.ndarray) -> float:
+    return 2.0 ** (1 - 8 * samples.itemsize) if samples.dtype.kind == "i" else 1.0
+
+
+def _floats(samples: np.ndarray) -> np.ndarray:
+    floats = samples.astype(np.float32, copy=False)
+    return floats if samples.dtype.kind == "f" else np.multiply(floats, _gain(samples), out=floats)
+
+
+def _joined(blocks: list[np.ndarray]) -> np.ndarray:
+    return _floats(blocks[0]) if len(blocks) == 1 else np.concatenate(list(map(_floats, blocks)))
+
+
 class Spool:
-    """A long signal in a scratch file, sliced like an array."""
+    """A long signal in a scratch file, sliced like an array of floats. Integers are kept as they are, to write less."""
 
     def __init__(self, blocks: Iterable[np.ndarray], scratch: Path | None) -> None:
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-        self._length = sum(self._file.write(np.ascontiguousarray(block).data) for block in blocks) // 4
+        self._edges = [0]  # of the runs of one dtype, in samples
+        self._runs: list[tuple[np.dtype, int]] = []  # each one's dtype and first byte
+        for block in blocks:
+            if not self._runs or self._runs[-1][0] != block.dtype:
+                self._runs.append((block.dtype, self._file.tell()))
+                self._edges.append(len(self))
+            self._edges[-1] += self._file.write(np.ascontiguousarray(block).data) // block.itemsize
 
     def __len__(self) -> int:
-        return self._length
+        return self._edges[-1]
 
     def __getitem__(self, where: slice) -> np.ndarray:
-        start, stop, _ = where.indices(self._length)
-        out = np.empty(max(stop - start, 0), np.float32)
-        self._file.seek(4 * start)
-        self._file.readinto(out.data)
-        return out
+        start, stop, _ = where.indices(len(self))
+        parts = []
+        for (first, last), (dtype, position) in zip(pairwise(self._edges), self._runs):
+            part = np.empty(max(min(stop, last) - max(start, first), 0), dtype)
+            self._file.seek(position + max(start - first, 0) * dtype.itemsize)
+            self._file.readinto(part.data)
+            parts.append(part)
+        return _joined(parts)
 
     def __del__(self) -> None:
         self._file.close()
@@ -80,7 +102,7 @@ class Recording:
         if not self._latest or self._latest[0] != (rate, channel, segment):
             facts: dict[str, Any] = {"peak": 0.0, "clipped": 0}
             blocks = self._cut(channel, segment) if segment else self._mono(self._decoded(), channel)
-            signal = self._collect(self._resampled(self._measured(blocks, facts), rate))
+            signal = self._collect(self._resampled(self._measured(map(_floats, blocks), facts), rate))
             facts["cancels"] = self._cancels and channel is None
             self._latest = (rate, channel, segment), signal, facts
         return self._latest[1:]
@@ -102,6 +124,7 @@ class Recording:
         self._kept = self._kept or kept
 
     def _mono(self, blocks: Blocks, channel: int | None) -> Iterator[np.ndarray]:
+        """One channel keeps its dtype; a mix is in floats."""
         mixed = apart = 0.0
         for rate, block in blocks:
             self._rate, self._channels = rate, (channels := block.shape[1])
@@ -109,11 +132,10 @@ class Recording:
                 raise DataError(f"{self._name} has no channel {channel}: its channels are 0 to {channels - 1}.")
             if block.dtype == np.uint8:
                 block = (block ^ 128).view(np.int8)
-            gain = 2.0 ** (1 - 8 * block.itemsize) if block.dtype.kind == "i" else 1.0
             if channel is not None or channels == 1:
-                picked = block[:, channel or 0].astype(np.float32, copy=False)
-                yield picked if gain == 1 else np.multiply(picked, gain, out=picked)
+                yield np.ascontiguousarray(block[:, channel or 0])
                 continue
+            gain = _gain(block)
             with np.errstate(all="ignore"):  # samples that are not finite are named later
                 mono = block.astype(np.float32, copy=False) @ np.full(channels, gain / channels, np.float32)
                 mixed += float(np.abs(mono[::101]).sum())
@@ -187,4 +209,4 @@ class Recording:
             length += len(block)
             if length > IN_MEMORY:
                 return Spool(chain(kept, blocks), self._scratch)
-        return kept[0] if len(kept) == 1 else np.concatenate(kept)
+        return _joined(kept)

@@ -53,9 +53,9 @@ class Collate:
         Its tensors are then freed for the next item's. Where the guess was wrong, the batch is copied once more.
         """
         guesses: dict[str, np.ndarray] = {}
-        kept = []
-        for at, item in enumerate(map(_checked, items)):
-            kept.append(own := with_pads(item, getattr(item, "pads", self._defaults)))
+
+        def placed(at: int, item: Any) -> Any:
+            own = with_pads(_checked(item), getattr(item, "pads", self._defaults))
             for key, width in likely.items():
                 if isinstance(value := _as_array(own.get(key)), np.ndarray) and value.ndim and len(value) <= width:
                     if not at:
@@ -65,7 +65,9 @@ class Collate:
                         own[key][...] = value
                         continue
                 guesses.pop(key, None)
-        return self._batch(kept, guesses)
+            return own
+
+        return self._batch(list(map(placed, range(size), items)), guesses)
 
     def _batch(self, items: Sequence[Any], filled: dict[str, np.ndarray]) -> dict[str, Any]:
         """`filled` has arrays that hold some fields already, though not yet their padding."""

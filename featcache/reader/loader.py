@@ -107,10 +107,11 @@ class Loader(Batches):
                 sources.append(_own_items(view, asked, where, sizes))
                 continue
             pick = self._locate(view, own, salts[where])
-            size += (stored := int(view._bytes(pick).sum()))
+            stored = int(view._bytes(pick).sum())
             # Read just before its use, a large item is still in the CPU's cache. Only a disk is worth being ahead of.
             late = stored >= LARGE_ITEM * len(own) and all(starmap(view._cache.in_memory, pick.spans.values()))
             sources.append(view._served(pick, late))
+            size += stored // 3 if late else stored  # what is not held can be planned for more batches at once
             for key, (_, spans) in pick.spans.items():
                 lengths[key][where] = spans.lengths
 

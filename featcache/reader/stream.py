@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -79,9 +79,9 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
         # A new worker has a new seed and an old count; a persistent one, an old seed and a new count.
         random = np.random.default_rng([self.seed, self._passes, worker.seed if worker else 0, share.start])
         self._passes += 1
-        return self._items(share, given, random)
+        return chain.from_iterable(self._pieces(share, given, random))
 
-    def _items(self, share: range, given: int, random: np.random.Generator) -> Iterator[dict[str, Any]]:
+    def _pieces(self, share: range, given: int, random: np.random.Generator) -> Iterator[Iterable[Any]]:
         dataset, order = self.dataset, self._order(share, random) if self.shuffle else None
         own = own_reading(dataset)
         step, drawn = OWN_PIECE_ITEMS if own else PIECE_ITEMS, self.shuffle and dataset._crop
@@ -95,10 +95,10 @@ class StreamDataset(IterableDataset[dict[str, Any]]):
             pieces = list(map(slice, [0, *cuts], [*cuts, None]))
             if own:
                 for piece in pieces:
-                    yield from dataset.__getitems__(draws(indices, salts)[piece])
+                    yield dataset.__getitems__(draws(indices, salts)[piece])
             else:  # with small items, threads would mostly wait for the GIL; and a worker is ahead already
                 in_threads = ends[-1] >= LARGE_ITEM * len(ends) and not get_worker_info()
-                yield from self._read(list(map(pick.take, pieces)), in_threads)
+                yield self._read(list(map(pick.take, pieces)), in_threads)
 
     def _read(self, picks: list[Pick], in_threads: bool) -> Iterator[Any]:
         if in_threads:
