@@ -33,10 +33,12 @@ def startup(bench):
     yield Row("`inspect`, 3,000 items", bench.process([*FEATCACHE, "inspect", bench.out], keep, 7), "s", torch, 5)
     yield Row("`inspect --verify`, 1.2 GB", bench.process([*FEATCACHE, "inspect", bench.out, "--verify"], keep), "s")
     run(builds.command(bench, builds.clips(bench)(), builds.LOGMEL, "--set", "items.files=**/*[0-2]?.wav"))
-    copying = best(lambda: shutil.copytree(bench.out, bench.out.with_name("copy")), 1)
-    shutil.rmtree(bench.out.with_name("copy"))
-    pruning = bench.process([*FEATCACHE, "prune", bench.out], keep, 1)
-    yield Row("`prune` of that cache to a third", pruning, "s", {"copying it": copying})
+    copy, copying, pruning = bench.out.with_name("copy"), [], []
+    for _ in range(bench.repeats):
+        copying.append(best(lambda: shutil.copytree(bench.out, copy), 1))
+        pruning.append(bench.process([*FEATCACHE, "prune", copy], keep, 1))
+        shutil.rmtree(copy)
+    yield Row("`prune` of that cache to a third", min(pruning), "s", {"copying it": min(copying)})
 
 
 def memory(bench):

@@ -17,7 +17,7 @@ from featcache.reader.sampler import process_group, stated_ranks
 from featcache.reader.view import LARGE_ITEM, Pick, View, draws, own_reading
 
 MIXED_SHARDS = 16  # read side by side, since one shard often holds one class
-PIECE_BYTES = 1 << 23  # read at once: little enough to be in the CPU's cache still when it is batched
+PIECE_BYTES = 1 << 24  # read at once
 PIECE_ITEMS, OWN_PIECE_ITEMS = 2048, 32  # a subclass's items may be of any size
 
 
