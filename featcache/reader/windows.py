@@ -30,7 +30,8 @@ class WindowDataset(View):
             )
         if dataset._crop or own_reading(dataset):
             raise UsageError(
-                "Windows are cut from the cache itself, past any `crop` or `__getitem__`. Use `transform`."
+                "Windows are cut from the cache itself, past any `crop`, `__getitem__` or `__getitems__`. "
+                "Use `transform`."
             )
         check_whole(size=(size, 1), stride=(stride, 1), horizon=(horizon, 0))
         size, stride, horizon = int(size), int(stride), int(horizon)
