@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
 
 import featcache
 from featcache.errors import FeatcacheError, count, printable, say, size_text
@@ -19,8 +20,15 @@ INTERRUPTED = 130  # The exit status that shells use for Ctrl-C.
 # Where an error leaves no report, `--json` still gives these keys.
 NO_RESULT = {"items": 0, "computed": 0, "reused": 0, "failed": [], "fields": {}, "splits": {}, "warnings": []}
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON on stdout.")
-local_path = click.Path(path_type=Path, readable=False)  # The commands word their own errors.
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON on stdout.")]
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"max_content_width": 100},
+)
 
 
 def _print_json(value: object) -> None:
@@ -66,9 +74,18 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-@click.group(context_settings={"max_content_width": 100})
-@click.version_option(featcache.__version__, message="featcache %(version)s", help="Show the version.")
-def app() -> None:
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"featcache {featcache.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def commands(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     """Turn a folder of audio or CSV files into a fast, safe feature cache for PyTorch.
 
     \b
@@ -80,25 +97,24 @@ def app() -> None:
 
 
 @app.command()
-@click.argument("input")
-@click.option("--output", "-o", metavar="CACHE", required=True, help="The cache folder.")
-@click.option("--jobs", "-j", type=int, metavar="N", help="Worker processes [default: the usable cores].")
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override one setting.")
-@click.option("--skip-bad", is_flag=True, help="Commit without the bad items, and record them.")
-@click.option("--dry-run", is_flag=True, help="Show the config and an estimate; write nothing.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@click.option("--run-commands", is_flag=True, help="Run the shell commands in a corpus, as in Kaldi's wav.scp.")
-@json_option
 def build(
-    input: str,
-    output: str,
-    jobs: int | None,
-    settings: tuple[str, ...],
-    skip_bad: bool,
-    dry_run: bool,
-    scheduler: str | None,
-    run_commands: bool,
-    as_json: bool,
+    input: Annotated[str, typer.Argument(metavar="INPUT")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="CACHE", help="The cache folder.")],
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", "-j", metavar="N", help="Worker processes [default: the usable cores].")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one setting.")
+    ] = None,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Commit without the bad items, and record them.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the config and an estimate; write nothing.")] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    run_commands: Annotated[
+        bool, typer.Option("--run-commands", help="Run the shell commands in a corpus, as in Kaldi's wav.scp.")
+    ] = False,
+    as_json: Json = False,
 ) -> None:
     """Build or update a cache, computing only what it lacks.
 
@@ -118,7 +134,7 @@ def build(
                 input,
                 output,
                 jobs,
-                set=settings,
+                set=settings or (),
                 skip_bad=skip_bad,
                 dry_run=dry_run,
                 scheduler=scheduler,
@@ -129,13 +145,18 @@ def build(
 
 
 @app.command()
-@click.argument("path", metavar="CACHE|SHARD")
-@click.option("--item", metavar="ID", help="Show one item.")
-@click.option("--verify", is_flag=True, help="Check every checksum, size and offset.")
-@click.option("--plot", type=local_path, metavar="FILE.png", help="Draw the cache, or the item.")
-@click.option("--export", type=local_path, metavar="FILE.csv", help="Write the manifest as CSV.")
-@json_option
-def inspect(path: str, item: str | None, verify: bool, plot: Path | None, export: Path | None, as_json: bool) -> None:
+def inspect(
+    path: Annotated[str, typer.Argument(metavar="CACHE|SHARD")],
+    item: Annotated[str | None, typer.Option(metavar="ID", help="Show one item.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Check every checksum, size and offset.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", readable=False, help="Draw the cache, or the item.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", readable=False, help="Write the manifest as CSV.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Summarise a cache, and warn of what would spoil training.
 
     Give a cache's folder or URL, or one .pt shard.
@@ -163,9 +184,9 @@ def inspect(path: str, item: str | None, verify: bool, plot: Path | None, export
 
 
 @app.command()
-@click.argument("source")
-@click.argument("target")
-def copy(source: str, target: str) -> None:
+def copy(
+    source: Annotated[str, typer.Argument(metavar="SOURCE")], target: Annotated[str, typer.Argument(metavar="TARGET")]
+) -> None:
     """Copy a cache between folders and URLs: only what the target lacks, checked.
 
     \b
@@ -177,8 +198,7 @@ def copy(source: str, target: str) -> None:
 
 
 @app.command()
-@click.argument("cache")
-def prune(cache: str) -> None:
+def prune(cache: Annotated[str, typer.Argument(metavar="CACHE")]) -> None:
     """Delete what the cache no longer uses. What an open reader needs is spared.
 
     \b
@@ -193,8 +213,7 @@ def prune(cache: str) -> None:
 
 
 @app.command()
-@click.argument("folder", type=local_path, default="featcache-demo")
-def demo(folder: Path) -> None:
+def demo(folder: Annotated[Path, typer.Argument(metavar="FOLDER", readable=False)] = Path("featcache-demo")) -> None:
     """Make small audio and CSV sets, build and inspect them, and train on each.
 
     \b

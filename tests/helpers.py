@@ -1,4 +1,3 @@
-import inspect
 import json
 import subprocess
 import sys
@@ -7,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
-from click.testing import CliRunner
+from typer.testing import CliRunner
 
 import featcache
 from featcache.cli import app
@@ -54,9 +53,7 @@ def one(path, cache="cache", **field):
 
 def cli(*arguments):
     """The command, in this process."""
-    old_click = "mix_stderr" in inspect.signature(CliRunner).parameters
-    runner = CliRunner(mix_stderr=False) if old_click else CliRunner()
-    return runner.invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def process(*arguments, **options):
