@@ -96,7 +96,7 @@ def build(
             check_functions(plan, writer, workers, report)
             work = partial(run_plan, plan, writer=writer, workers=workers, report=report, quiet=quiet)
             placed = Rounds(plan, work, asked.config, existing, report, skip_bad).run()
-            cache = commit(assemble(placed, existing, report), plan.files, plan.computed, existing, writer)
+            cache = commit(assemble(placed, existing, report), plan, existing, writer)
             note_commit(report, cache, existing)
 
     report.seconds = time.perf_counter() - began

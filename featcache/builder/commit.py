@@ -8,31 +8,30 @@ import numpy as np
 from featcache.builder.assemble import Version
 from featcache.builder.existing import ExistingCache
 from featcache.builder.history import HISTORY
-from featcache.builder.sources import SourceFiles
+from featcache.builder.plan import Plan
 from featcache.builder.splits.memory import ABSENT
 from featcache.builder.writer import Writer, arrow_parts, serialise
+from featcache.features.base import Recipe
 from featcache.process import threads
 from featcache.storage.downloads import DOWNLOADS
 from featcache.store.cache import Cache
 from featcache.store.description import Description
-from featcache.store.moments import merge
+from featcache.store.moments import Summariser, merge
 from featcache.store.replace import remove_file
-from featcache.store.shard import Shard
 from featcache.store.sources import SOURCES
 
 ITEMS_AT_ONCE = 1 << 16
 
 
-def commit(
-    version: Version, files: SourceFiles, new_shards: list[Shard], existing: ExistingCache, writer: Writer
-) -> Cache:
-    """Write what differs from the last commit, with `cache.json` last. The `new_shards` have been flushed."""
+def commit(version: Version, plan: Plan, existing: ExistingCache, writer: Writer) -> Cache:
+    """Write what differs from the last commit, with `cache.json` last. The plan's new shards have been flushed."""
     manifest, description, history = version
+    files, new_shards = plan.files, plan.computed
     manifest_bytes = serialise(manifest, description)
     cache = Cache(writer.folder, description, manifest)
     with threads() as pool:
         manifest_written = pool.submit(writer.put, description.manifest, manifest_bytes)
-        _add_statistics(cache, existing.description, pool)
+        _add_statistics(cache, plan.recipes, existing.description, pool)
         manifest_written.result()
 
     sources_changed = writer.put(SOURCES, files.encoded())
@@ -51,7 +50,7 @@ def commit(
     return cache
 
 
-def _add_statistics(cache: Cache, before: Description | None, pool: Executor) -> None:
+def _add_statistics(cache: Cache, recipes: dict[str, Recipe], before: Description | None, pool: Executor) -> None:
     """Give each float field the moments of its training steps."""
     description = cache.description
     if description.training_split and description.training_split not in description.splits:
@@ -64,18 +63,18 @@ def _add_statistics(cache: Cache, before: Description | None, pool: Executor) ->
         if before and unchanged:
             field.statistics = before.fields[name].statistics
         elif field.served.kind == "f":
-            field.statistics = _training_moments(cache, name, pool).tolist()
+            field.statistics = _training_moments(cache, name, recipes[name].summarise, pool).tolist()
 
 
-def _training_moments(cache: Cache, field: str, pool: Executor) -> np.ndarray:
+def _training_moments(cache: Cache, field: str, summarise: Summariser, pool: Executor) -> np.ndarray:
     """Use the threads on the pieces of a few items, which may be long, or else on runs of many items."""
     split = cache.description.training_split
     positions = cache.split_positions(split)
     if len(positions) < ITEMS_AT_ONCE:
-        return cache.moments(field, cache.spans(field, positions, split), pool.map)
+        return cache.moments(field, cache.spans(field, positions, split), pool.map, summarise)
 
     def moments_of(run: np.ndarray) -> np.ndarray:
-        return cache.moments(field, cache.spans(field, run, split))
+        return cache.moments(field, cache.spans(field, run, split), summarise=summarise)
 
     runs = np.array_split(positions, len(positions) // ITEMS_AT_ONCE + 1)
     return merge(np.stack(list(pool.map(moments_of, runs))))

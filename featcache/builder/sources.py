@@ -146,8 +146,8 @@ class SourceFiles:
 
 def files_in(*numbers: np.ndarray) -> np.ndarray:
     """Give each file number in these arrays once, leaving out the -1 that stands for none."""
-    distinct = np.unique(np.concatenate([np.empty(0, np.int64), *numbers]))
-    return distinct[distinct >= 0]
+    joined = np.concatenate([np.empty(0, np.int64), *numbers])
+    return np.flatnonzero(np.bincount(joined[joined >= 0]))
 
 
 def _outwait_clock(newest_ns: int) -> None:

@@ -17,7 +17,7 @@ from featcache.errors import DataError, UsageError
 from featcache.features.audio_steps import AudioSteps
 from featcache.features.essentials import hashed_settings, is_beyond_first_release
 from featcache.storage import Source
-from featcache.store import q8
+from featcache.store import moments, q8
 
 if TYPE_CHECKING:
     from featcache.features.fitting import Training
@@ -266,6 +266,14 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def block(self, block: "Block") -> "StoredRows":
         """Compute many items of a field with `InputKind.ROWS` at once."""
         raise NotImplementedError
+
+    def summarise(self, values: np.ndarray) -> np.ndarray:
+        """Return the moments of some of the field's steps. A kind may know a quicker way to the same result."""
+        return moments.summarise(values)
+
+    def encode_q8(self, block: np.ndarray) -> q8.Encoded:
+        """Return some of the field's steps in eight bits. A kind may know a quicker way to the same result."""
+        return q8.encode(block)
 
     def settings(self) -> dict[str, Any]:
         """Return the recipe as plain data, as `cache.json` has it. An object that JSON lacks is named by its type."""

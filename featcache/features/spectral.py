@@ -13,11 +13,12 @@ from featcache.audio.blocks import MAX_RATE, MIN_RATE
 from featcache.audio.signals import Signal, collect_columns
 from featcache.features import filters
 from featcache.features.base import AudioRecipe, Compute, Input, InputKind, Positive
-from featcache.features.kernel import native
-from featcache.features.kernel.blocks import as_halves
+from featcache.features.kernel import eight_bits, native
+from featcache.features.kernel.blocks import as_halves, summarise
 from featcache.features.kernel.spectrum import Mirror, Spectrum
 from featcache.features.multichannel import OfSignal, over_channels, side_by_side
 from featcache.features.tabular import Names, Series
+from featcache.store import q8
 
 MAX_FFT = 65536
 MAX_MELS = 1024
@@ -109,6 +110,12 @@ class Spectral(AudioRecipe, frozen=True, kw_only=True):
     def cast(self, values: np.ndarray, name: str) -> np.ndarray:
         halves = as_halves(values) if self.dtype == "float16" else None
         return super().cast(values, name) if halves is None else halves
+
+    def summarise(self, values: np.ndarray) -> np.ndarray:
+        return summarise(values)
+
+    def encode_q8(self, block: np.ndarray) -> q8.Encoded:
+        return eight_bits.encode(block)
 
     def warm_up(self) -> None:
         native.prepare()

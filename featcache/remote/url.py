@@ -19,7 +19,7 @@ PART_BYTES = 1 << 23  # A large object is fetched in parts of this size, so that
 
 def is_url(location: object) -> TypeGuard[str]:
     """Tell whether a location that a user gave is a URL instead of a path."""
-    return isinstance(location, str) and SCHEME.match(location) is not None
+    return isinstance(location, str) and "://" in location and SCHEME.match(location) is not None
 
 
 def refuse_url_as_path(location: str | os.PathLike[str]) -> None:

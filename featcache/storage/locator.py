@@ -73,7 +73,7 @@ class Locator:
 
     def path(self, name: str) -> str:
         """Give the absolute form of a name."""
-        return name if "://" in name and is_url(name) else located(self.base, name)
+        return name if is_url(name) else located(self.base, name)
 
     def locate(self, name: str) -> Reference:
         """Give a source's reference. One that is missing has the size -1."""
@@ -88,7 +88,7 @@ class Locator:
         if inside := self.split(path):
             location, rest = inside
             return Reference(self._address(location), self._stamps[location], self._member(location, rest))
-        if "://" not in path or not is_url(path):
+        if not is_url(path):
             return Reference(path, stamp(path))
         found = self._stamp(path)
         return Reference(self._address(path), found, Unreadable("is missing", "Check it") if found == NO_FILE else None)

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from featcache.store.copies import LocalCopies
 from featcache.store.description import NAME, Description, load_description
 from featcache.store.files import Ranges, ShardFiles
 from featcache.store.manifest import Manifest, length_column, open_manifest
-from featcache.store.moments import amplified, merge, no_moments, summarise, summarise_each
+from featcache.store.moments import Summariser, amplified, merge, no_moments, summarise, summarise_each
 from featcache.store.remote_files import RemoteShardFiles, open_remote_manifest
 from featcache.store.shard import Q8_FACTS
 from featcache.store.spans import Spans, slices_within, starts_of
@@ -132,7 +131,13 @@ class Cache:
         self.files.read_ranges(Ranges(shards, offsets, row_counts * about.step_bytes, targets), out)
         return out
 
-    def moments(self, field: str, spans: Spans, run: Callable[..., Iterator[np.ndarray]] = map) -> np.ndarray:
+    def moments(
+        self,
+        field: str,
+        spans: Spans,
+        run: Callable[..., Iterator[np.ndarray]] = map,
+        summarise: Summariser = summarise,
+    ) -> np.ndarray:
         """Give the moments of all the spans together. `run` is a `map`, which may be a parallel one."""
         about = self.description.stored_field(field)
         stored = self._has_stored_moments(field, spans)
@@ -142,7 +147,7 @@ class Cache:
         for start in range(0, len(positions), at_once):
             parts.append(merge(self._stored_moments(field, positions[start : start + at_once])))
         pieces = spans.take(~stored).pieces(SCAN_BYTES // about.step_bytes + 1)
-        parts += run(partial(self._scan, field), pieces)
+        parts += run(lambda piece: summarise(self.read_values(field, piece)), pieces)
         return merge(np.stack(parts))
 
     def moments_of_each(self, field: str, spans: Spans) -> np.ndarray:
@@ -174,6 +179,3 @@ class Cache:
         offsets = self.manifest.moment_positions(field)[positions]
         self.files.read_ranges(Ranges(shards, offsets, sizes, starts_of(sizes)), out)
         return amplified(out.astype(np.float64, copy=False), about.gain)
-
-    def _scan(self, field: str, spans: Spans) -> np.ndarray:
-        return summarise(self.read_values(field, spans))

@@ -5,6 +5,7 @@ Each value of a step is a channel, whatever the step's shape. NaN values are lef
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,6 +21,8 @@ FOLDED_WIDTH = 1024
 FOLDED_LINES = 128
 # Spans of fewer values than this are summarised together, since a call for each would cost more than its sums.
 SMALL_SPAN = 2048
+
+Summariser = Callable[[np.ndarray], np.ndarray]  # `summarise`, or a quicker function that gives the same result.
 
 
 def no_moments(channels: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 import uuid
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import xxhash
 from featcache.errors import CacheError
 from featcache.store import q8
 from featcache.store.codec import codec_of
-from featcache.store.moments import merge, summarise
+from featcache.store.moments import Summariser, merge, summarise
 from featcache.store.replace import place_by_checksum
 from featcache.store.torchfile import ZipStream, pickled_tensors
 
@@ -141,7 +141,7 @@ class ShardWriter:
         self,
         scratch: Path,
         index: Index,
-        summarise: Callable[[np.ndarray], np.ndarray] = summarise,
+        summarise: Summariser = summarise,
         encode_q8: q8.Encoder = q8.encode,
     ) -> None:
         self.index = index

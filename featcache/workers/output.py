@@ -6,10 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from featcache.features.base import Recipe
-from featcache.features.kernel import eight_bits
-from featcache.features.kernel.blocks import summarise
-from featcache.features.spectral import Spectral
 from featcache.store.hashes import sample_hash
 from featcache.store.shard import Index, Shard, ShardWriter
 from featcache.workers.state import WorkerState
@@ -58,10 +54,5 @@ class TaskOutput:
             dtype = "q8" if recipe.dtype == "q8" else values.dtype.name
             generation = self._generations.get(fingerprint, 0)
             index = Index.new(fingerprint, recipe.essentials(), dtype, values.shape[1:], generation)
-            self._writers[shard_key] = self._new_writer(recipe, index)
+            self._writers[shard_key] = ShardWriter(self._state.scratch, index, recipe.summarise, recipe.encode_q8)
         return self._writers[shard_key]
-
-    def _new_writer(self, recipe: Recipe, index: Index) -> ShardWriter:
-        if isinstance(recipe, Spectral):  # Its values are finite, and the kernel is loaded anyway.
-            return ShardWriter(self._state.scratch, index, summarise=summarise, encode_q8=eight_bits.encode)
-        return ShardWriter(self._state.scratch, index)

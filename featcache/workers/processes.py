@@ -90,6 +90,9 @@ def processes(scratch: Path, recipes: dict[str, Recipe], workers: int) -> Iterat
     share_recipes(scratch, recipes)
     # A user's code may rely on a fresh process: on the variables that limit threads, or on its functions at exit.
     by_fork = forking.is_safe() and not any(recipe.runs_user_code for recipe in recipes.values())
+    if by_fork:
+        for recipe in recipes.values():
+            recipe.computer()  # What this loads, every worker inherits.
     pool = _Processes(scratch, workers, by_fork)
     try:
         with warnings.catch_warnings():

@@ -4,13 +4,14 @@ A request is one field of one item. A job is one input with all the requests tha
 task is a run of jobs for one worker, which writes one shard for each recipe.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
 import msgspec
 import numpy as np
 import xxhash
+from msgspec.structs import replace
 
 from featcache.audio.recording import Segment
 from featcache.storage.references import Reference
@@ -59,6 +60,19 @@ class Task(msgspec.Struct):
     one_by_one: bool = False  # Whether to do without batches and threads, so that a crash points to its input.
     threads: int = 1  # So many work side by side, to keep a device busy.
     round_number: int = 0  # Each round of a build has recipes of its own.
+
+    def __reduce__(self) -> tuple[Callable[..., "Task"], tuple[bytes, list[Any]]]:
+        """Travel as MessagePack. To pickle each job would be most of the parent's work on short clips."""
+        given = [job.given for job in self.jobs]  # These may be of any type, so they are pickled.
+        jobs = [replace(job, given=None) for job in self.jobs]
+        return _unpacked_task, (msgspec.msgpack.encode(replace(self, jobs=jobs)), given)
+
+
+def _unpacked_task(packed: bytes, given: list[Any]) -> Task:
+    task = msgspec.msgpack.decode(packed, type=Task)
+    for job, value in zip(task.jobs, given):
+        job.given = value
+    return task
 
 
 class CastBlock(msgspec.Struct):

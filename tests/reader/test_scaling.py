@@ -54,7 +54,7 @@ def test_without_splits_the_selection_is_fitted_with_no_pass_over_long_items(mon
         }
     )
     with monkeypatch.context() as patch:
-        patch.delattr("featcache.store.cache.summarise")
+        patch.delattr("featcache.store.cache.Cache.read_values")
         scaler = FeatureDataset("cache", where={"k": [1, 2]}).scaler()
     dataset = FeatureDataset("cache", where={"k": [1, 2]}, scale={"x": scaler, "y": "standard"})
     expected = StandardScaler().fit_transform(pd.concat(frames[1:3])[["p", "flat"]].astype(float))

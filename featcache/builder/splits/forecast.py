@@ -51,6 +51,6 @@ def keep_training_variants(listing: Listing, splits: Splits | None) -> int:
     return take_back(listing, is_variant & is_wanted)
 
 
-def _marks(keys: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _marks(keys: np.ndarray, random: "np.random.Generator") -> np.ndarray:
     """Give a mark for each key. One that is not known yet is taken to differ from all others, of any kind."""
     return np.where(keys == b"", random.integers(1, 1 << 64, len(keys), np.uint64), shortened(keys))

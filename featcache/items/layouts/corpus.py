@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -39,6 +40,12 @@ SYNONYMS = {
 }
 
 
+def with_own_name(names: list[str], pattern: str) -> list[str]:
+    """Give the names whose last part fits a regular expression, in any letter case."""
+    fits = re.compile(pattern, re.IGNORECASE).fullmatch
+    return [name for name in names if fits(name, name.rfind("/") + 1)]
+
+
 @dataclass
 class Corpus:
     """The input of a build that has no config.
@@ -60,9 +67,13 @@ class Corpus:
     plain: Values
 
     def named(self, pattern: str) -> list[str]:
-        """Give the files whose own name fits a regular expression, in any letter case."""
-        fits = re.compile(pattern, re.IGNORECASE).fullmatch
-        return [name for name in self.names if fits(name, name.rfind("/") + 1)]
+        """Give the files other than recordings whose own name fits a regular expression, in any letter case."""
+        return with_own_name(self._other_names, pattern)
+
+    @cached_property
+    def _other_names(self) -> list[str]:
+        recordings = set(self.recordings)
+        return [name for name in self.names if name not in recordings]
 
     def lines(self, name: str) -> list[str]:
         """Give the first lines of a file, or none if it is no text."""

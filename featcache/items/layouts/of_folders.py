@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from featcache.errors import DataError
 from featcache.items import globs, templates
-from featcache.items.layouts.corpus import SAMPLED, Corpus, Values, split_in, usual_names
+from featcache.items.layouts.corpus import SAMPLED, Corpus, Values, split_in, usual_names, with_own_name
 from featcache.items.sidecars import read_sidecar
 from featcache.store.description import TRAIN
 
@@ -19,7 +19,7 @@ TIMED_LINE = re.compile(r"[0-9.]+\s+[0-9.]+\s+\S")
 def librispeech(corpus: Corpus) -> Values | None:
     """Lists called SPEAKER-CHAPTER.trans.txt, beside recordings called SPEAKER-CHAPTER-NUMBER."""
     lists = corpus.named(r"[0-9]+-[0-9]+\.trans\.txt")
-    if not lists or len(corpus.named(LIBRISPEECH_NAME)) < len(corpus.recordings):
+    if not lists or with_own_name(corpus.recordings, LIBRISPEECH_NAME) != corpus.recordings:
         return None
     pattern = (corpus.plain["pattern"] or "*").removesuffix("*") + "{speaker}-{chapter}-*"
     values: Values = {"transcripts": [place + "**/*.trans.txt" for place in corpus.places], "pattern": pattern}
