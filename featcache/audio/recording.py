@@ -22,6 +22,7 @@ OVERRUN = 0.1  # The seconds by which two statements of one length may differ, b
 SEGMENT_OVERRUN = 0.5  # The seconds by which a segment may end after its recording, as in Kaldi.
 CANCELLED_SHARE = 0.05  # Channels cancel if their mix keeps less than this of what the first one alone would give it.
 LEVEL_STRIDE = 101  # That is judged on a sample of the frames. A prime does not fall in step with a tone.
+SHORT_BLOCK = 1 << 15  # Below this, `argmax` is quicker than `max`, although it copies samples that are read-only.
 
 Segment = tuple[float, float | None]  # A start and an end in seconds. None is the recording's end.
 Facts = dict[str, Any]  # Numbers by name: "seconds", "source_rate", "channels", "peak", "clipped" and so on.
@@ -66,6 +67,7 @@ class Recording:
             self._name = origin.name
         else:
             self._kept_blocks = [origin]
+        self.decoded_bytes = 0  # The size of all the samples that have been asked for so far.
         self._scratch = scratch
         self._damage: DataError | None = None
         self._whole_signals: dict[int | None, Signal] = {}  # By channel, at the source's rate.
@@ -135,6 +137,7 @@ class Recording:
         mix_level = 0.0
         first_channel_level = 0.0
         for rate, raw in blocks:
+            self.decoded_bytes += raw.nbytes
             block = signed(raw)
             channels = block.shape[1]
             self._rate = rate
@@ -199,8 +202,7 @@ class Meter:
         """Take note of a block, and hand it on as int16 or as floats. Refuse samples that are not finite."""
         if block.dtype != np.int16:
             block = as_floats(block)
-        # On short clips, argmax is quicker than max.
-        peak = max(block.item(block.argmax()), -block.item(block.argmin())) * gain(block)
+        peak = _largest_size(block) * gain(block)
         if not math.isfinite(peak):
             raise DataError(f"{self._name} has samples that are NaN or infinite. Export it again.")
         if peak >= FULL_SCALE:
@@ -209,3 +211,9 @@ class Meter:
         self.peak = max(self.peak, peak)
         self.length += len(block)
         return block
+
+
+def _largest_size(block: np.ndarray) -> float:
+    if len(block) < SHORT_BLOCK:
+        return max(block.item(block.argmax()), -block.item(block.argmin()))
+    return max(block.max().item(), -block.min().item())

@@ -69,6 +69,11 @@ class Input(msgspec.Struct, gc=False):
     shared: dict[object, Any] = {}  # One dict for all the requests of a job, for what several of them need.
     scratch: Path | None = None  # The folder for whatever is too large for memory.
 
+    @property
+    def is_decoded(self) -> bool:
+        """Whether `audio` has been called."""
+        return "source_rate" in self.facts
+
     def audio(self, rate: int, channel: Channel | None) -> Signal:
         """Return the item's samples at `rate`, of one channel or, for None, of the mean of all channels."""
         if channel == ALL_CHANNELS:  # A kind serves that through `multichannel.over_channels`.
@@ -78,9 +83,9 @@ class Input(msgspec.Struct, gc=False):
         if self.recording is None:
             raise UsageError("This field is computed from audio. Give a path, or samples and their rate.")
         samples, facts = self.recording.samples(rate, channel, self.segment)
-        # A field may read several channels in turn, and the worst of them describes the item.
-        worst = {key: max(facts[key], self.facts.get(key, 0)) for key in ("peak", "clipped")}
-        self.facts |= facts | worst
+        if self.is_decoded:  # A field may read several channels in turn, and the worst of them describes the item.
+            facts = facts | {key: max(facts[key], self.facts[key]) for key in ("peak", "clipped")}
+        self.facts |= facts
         return samples
 
 

@@ -123,14 +123,14 @@ class Spectral(AudioRecipe, frozen=True, kw_only=True):
     def computer(self) -> Compute:
         spectrum = self.spectrum()
 
-        def compute(item: Input) -> Iterator[np.ndarray]:
-            def of_signal(signal: Signal) -> Iterator[np.ndarray]:
-                return self.finish(functools.partial(self.frames, spectrum, signal), item)
+        def of_signal(item: Input, signal: Signal) -> Iterator[np.ndarray]:
+            return self.finish(functools.partial(self.frames, spectrum, signal), item)
 
-            blocks = self._over_signals(item, of_signal)
-            needs_cast = self.dtype not in ("float32", "q8") or item.facts.get("peak", math.inf) >= SAFE_PEAK
-            for block in blocks:
-                yield self.cast(block, item.name) if needs_cast else block
+        def compute(item: Input) -> Iterator[np.ndarray]:
+            blocks = self._over_signals(item, functools.partial(of_signal, item))
+            if self.dtype in ("float32", "q8") and item.facts.get("peak", math.inf) < SAFE_PEAK:
+                return blocks
+            return (self.cast(block, item.name) for block in blocks)
 
         return compute
 

@@ -75,28 +75,28 @@ class Source:
         self.name = name or path  # This is what messages call the file.
         self.size = 0
         self.data: bytes | None = None  # This is the whole content, if the file is small.
+        self._file: BinaryIO | None = None  # This is open in place of `data`.
         try:
-            self._file = self._open_and_load()
+            self._load()
         except (OSError, ValueError) as error:
             if is_shortage(error):
                 raise
             raise self._unreadable(error) from None
 
-    def _open_and_load(self) -> io.RawIOBase | io.BufferedReader:
-        file = io.FileIO(self.path, opener=lambda path, _: os.open(path, OPEN_FLAGS))
+    def _load(self) -> None:
+        """Read a small file whole, or else leave it open. A file object would cost a small one more than its bytes."""
+        descriptor = os.open(self._path, OPEN_FLAGS)
         try:
-            status = os.fstat(file.fileno())
+            status = os.fstat(descriptor)
             self.size = status.st_size
             if S_ISREG(status.st_mode) and self.size <= IN_MEMORY:
-                content = file.read(self.size)
+                content = os.read(descriptor, self.size)
                 if len(content) == self.size:
                     self.data = content
-                    return file
-            # One system call returns at most 2 GB. A buffered reader goes on until it has all that was asked for.
-            return io.BufferedReader(file)
-        except BaseException:
-            file.close()
-            raise
+                    return
+            self._file = open(self._path, "rb", opener=lambda *_: os.dup(descriptor))  # noqa: SIM115
+        finally:
+            os.close(descriptor)
 
     @property
     def path(self) -> str:
@@ -111,7 +111,8 @@ class Source:
 
     def close(self) -> None:
         """Let go of the file."""
-        self._file.close()
+        if self._file:
+            self._file.close()
 
     def error(self, cause: str, way_out: str = "Replace the file") -> DataError:
         """Make an error that names this file. `cause` goes on from its name, as "is empty" does."""
@@ -138,6 +139,7 @@ class Source:
         """Give `size` bytes from `start` on, or fewer where the file ends."""
         if self.data is not None:
             return self.data[start : start + size]
+        assert self._file
         with self.reading():
             self._file.seek(start)
             return self._file.read(max(size, 0))

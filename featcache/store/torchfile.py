@@ -12,6 +12,7 @@ import xxhash
 from zlib_ng.zlib_ng import crc32
 
 ALIGNMENT = 64  # Each record begins at a multiple of this, as torch needs for mapping it.
+BUFFER_BYTES = 1 << 18  # Short items share a system call. Long ones pass the buffer by, and so are copied less.
 LOCAL_HEADER_BYTES = 30
 ZIP64_VERSION = 45
 SIZES_FOLLOW_DATA = 8  # A flag of a zip entry.
@@ -46,7 +47,7 @@ class ZipStream:
 
     def __init__(self, path: Path) -> None:
         self.size = 0
-        self._file = io.BufferedWriter(io.FileIO(path, "w"), 1 << 20)
+        self._file = io.BufferedWriter(io.FileIO(path, "w"), BUFFER_BYTES)
         self._checksum = xxhash.xxh3_128()
         self._directory: list[bytes] = []
         # These describe the open record.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from featcache.errors import DataError, some
 from featcache.workers.interrupts import undisturbed
-from featcache.workers.markers import job_in_hand
+from featcache.workers.markers import jobs_in_hand
 from featcache.workers.tasks import Mode, Task, TaskResult
 
 MOST_IDLE_RESTARTS = 3  # In a row, that neither finish a task nor find an input to blame.
@@ -108,8 +108,9 @@ class _Run:
         self.pool.restart()
         for marker, task in interrupted.items():
             jobs = list(task.jobs)
-            suspect = job_in_hand(marker)
-            if suspect is not None and self._kills_its_worker(Task([jobs[suspect]], Mode.MEASURE)):
+            for suspect in reversed(jobs_in_hand(marker)):  # Taking one out then leaves the others' numbers valid.
+                if not self._kills_its_worker(Task([jobs[suspect]], Mode.MEASURE)):
+                    continue
                 job = jobs.pop(suspect)
                 result = TaskResult(jobs=1)
                 result.fail(job, _fatal_text(job.name))
@@ -132,8 +133,7 @@ class _Run:
         return True
 
     def _inputs_in_hand(self) -> list[str]:
-        numbers = {marker: job_in_hand(marker) for marker in self.unfinished}
-        return [self.unfinished[marker].jobs[number].name for marker, number in numbers.items() if number is not None]
+        return [task.jobs[number].name for marker, task in self.unfinished.items() for number in jobs_in_hand(marker)]
 
 
 def _finished_soon(outcomes: Iterable[Outcome]) -> set[Outcome]:

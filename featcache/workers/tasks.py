@@ -94,7 +94,7 @@ class TaskResult(msgspec.Struct):
     blocks: dict[ItemField, CastBlock] = {}
     values: dict[ItemField, np.ndarray] = {}  # With `Mode.RETURN`.
     size: int = 0  # With `Mode.MEASURE`, the bytes that would be stored.
-    seconds: list[float] = []  # With `Mode.MEASURE`, the time that each job took.
+    seconds: list[float] = []  # With `Mode.MEASURE`, the time that each group of jobs took.
     warnings: dict[tuple[str, str], str] = {}  # By field and topic. The latest stands.
 
     @staticmethod

@@ -4,9 +4,10 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,11 +18,13 @@ from featcache.audio.recording import Recording
 from featcache.errors import DataError
 from featcache.features.base import Input, InputKind
 from featcache.features.usercode.batches import Batcher, Clip
+from featcache.storage import Source
 from featcache.storage.locations import has_changed
 from featcache.storage.references import Reference
 from featcache.store import q8
 from featcache.store.hashes import hash_items
-from featcache.workers.markers import AlreadyTriedError, marking
+from featcache.workers.in_step import InStep, Steps, in_groups
+from featcache.workers.markers import AlreadyTriedError, BeginGroup, marking
 from featcache.workers.output import TaskOutput
 from featcache.workers.state import WorkerState, state_of
 from featcache.workers.tasks import CastBlock, Job, Mode, Request, Task, TaskResult, key_of
@@ -42,14 +45,14 @@ def run_task(state: WorkerState, marker: Path, task: Task) -> TaskResult:
     """Work through the jobs of a task. Bad data ends up among the result's failures; any other error is raised."""
     if task.set_up_anew:
         state.forget_computers()
-    with marking(marker) as begin_job:
+    with marking(marker) as begin_group:
         field = task.jobs[0].requests[0].field if task.jobs else None
         if field and state.recipes[field].uses_device and task.mode is Mode.STORE and not task.one_by_one:
-            return _run_in_lanes(state, task, begin_job, field)
-        return _run_jobs(state, task, task.jobs, begin_job)
+            return _run_in_lanes(state, task, begin_group, field)
+        return _run_jobs(state, task, task.jobs, begin_group)
 
 
-def _run_in_lanes(state: WorkerState, task: Task, begin_job: Callable[[], object], field: str) -> TaskResult:
+def _run_in_lanes(state: WorkerState, task: Task, begin_group: BeginGroup, field: str) -> TaskResult:
     """The parts are the same for any number of threads, and so are the batches and the shards."""
     state.computer(field)  # This imports torch, if the function uses it.
     torch = sys.modules.get("torch")
@@ -58,7 +61,7 @@ def _run_in_lanes(state: WorkerState, task: Task, begin_job: Callable[[], object
     size = math.ceil(len(task.jobs) / LANES)
 
     def run_lane(first: int) -> TaskResult:
-        return _run_jobs(state.lane(first // size), task, task.jobs[first : first + size], begin_job)
+        return _run_jobs(state.lane(first // size), task, task.jobs[first : first + size], begin_group)
 
     firsts = range(0, len(task.jobs), size)
     if task.threads == 1:
@@ -67,13 +70,16 @@ def _run_in_lanes(state: WorkerState, task: Task, begin_job: Callable[[], object
         return TaskResult.total(threads.map(run_lane, firsts))
 
 
-def _run_jobs(state: WorkerState, task: Task, jobs: list[Job], begin_job: Callable[[], object]) -> TaskResult:
+def _run_jobs(state: WorkerState, task: Task, jobs: list[Job], begin_group: BeginGroup) -> TaskResult:
+    # A user's code may be slow, so it must be known which one file it has in hand.
+    runs_user_code = any(recipe.runs_user_code for recipe in state.recipes.values())
+    groups = ([job] for job in jobs) if runs_user_code else in_groups(jobs)
     with closing(TaskOutput(state, task.generations)) as output:
         run = _TaskRun(state, task, output)
         state.opener.expect([job.source for job in jobs if job.source])
-        for job in jobs:
-            begin_job()
-            run.do_job(job)
+        for group in groups:
+            begin_group(len(group))
+            run.do_group(group)
         run.compute_batches()
         for recipe in state.recipes.values():
             recipe.check_unchanged()
@@ -106,45 +112,69 @@ class _TaskRun:
         self.one_by_one = task.one_by_one
         self.output = output
         self.result = TaskResult()
+        self._in_step = InStep()
         self._waiting: dict[Batcher, list[_Waiting]] = {}
         self._waiting_batches = 0.0  # How many batches those would fill.
 
-    def do_job(self, job: Job) -> None:
+    def do_group(self, jobs: list[Job]) -> None:
+        """Read the sources of some jobs, and then work on them in step."""
         began = time.perf_counter()
-        if job.source is None:
-            for request in job.requests:
-                self._do_request(job, request, job.key, Input(job.name, given=job.given))
-        else:
-            self._do_file(job, job.source)
-        self.result.jobs += 1
+        sources: list[tuple[Job, Source]] = []
+        try:
+            for job in jobs:
+                if job.source is None:
+                    self._do_given(job)
+                elif source := self._open(job, job.source):
+                    sources.append((job, source))
+            for job, source in sources:
+                self._do_file(job, source)
+            self._in_step.finish()
+        finally:
+            for _, source in sources:
+                source.close()
+        self.result.jobs += len(jobs)
         if self.mode is Mode.MEASURE:
             self.compute_batches()
             self.result.seconds.append(time.perf_counter() - began)
 
-    def _do_file(self, job: Job, reference: Reference) -> None:
+    def _open(self, job: Job, reference: Reference) -> Source | None:
+        try:
+            return self.state.opener.open(reference, job.name)
+        except DataError as error:
+            self.result.fail(job, str(error))
+            return None
+
+    def _do_given(self, job: Job) -> None:
+        for request in job.requests:
+            item = Input(job.name, given=job.given)
+            if self.state.recipes[request.field].input_kind is InputKind.ROWS:
+                self._cast_block(request, item)
+            else:
+                self._do_request(job, request, job.key, item)
+
+    def _do_file(self, job: Job, source: Source) -> None:
+        try:
+            digest = source.digest()
+        except DataError as error:
+            self.result.fail(job, str(error))
+            return
+        self.result.digests[job.file_number] = digest
         has_variants = any(request.speed != 1 for request in job.requests)
         shared: dict[object, Any] = {}
-        try:
-            with self.state.opener.open(reference, job.name) as source:
-                digest = source.digest()
-                self.result.digests[job.file_number] = digest
-                recording = Recording(source, self.state.scratch)
-                for request in job.requests:
-                    item = Input(job.name, source, recording, request.segment, channel=request.channel, shared=shared)
-                    item.scratch = self.state.scratch
-                    recipe = self.state.recipes[request.field]
-                    if recipe.audio_steps or (has_variants and recipe.input_kind is InputKind.AUDIO):
-                        item = self.state.preparer.prepared(item, recipe, request.speed)
-                    key = key_of(digest, request.segment, request.channel, request.speed)
-                    self._do_request(job, request, key, item)
-        except DataError as error:  # The file cannot be read at all.
-            self.result.fail(job, str(error))
+        recording = Recording(source, self.state.scratch)
+        for request in job.requests:
+            item = Input(job.name, source, recording, request.segment, channel=request.channel, shared=shared)
+            item.scratch = self.state.scratch
+            recipe = self.state.recipes[request.field]
+            if recipe.audio_steps or (has_variants and recipe.input_kind is InputKind.AUDIO):
+                item = self.state.preparer.prepared(item, recipe, request.speed)
+            key = key_of(digest, request.segment, request.channel, request.speed)
+            self._do_request(job, request, key, item, recording)
 
-    def _do_request(self, job: Job, request: Request, key: str, item: Input) -> None:
-        if self.state.recipes[request.field].input_kind is InputKind.ROWS:
-            self._cast_block(request, item)
-            return
-        if self.mode is Mode.STORE and self.output.has(request.field, key):
+    def _do_request(
+        self, job: Job, request: Request, key: str, item: Input, recording: Recording | None = None
+    ) -> None:
+        if self._is_stored(request, key):
             return
         try:
             compute = self.state.computer(request.field)
@@ -152,10 +182,33 @@ class _TaskRun:
                 clip = compute.clip(item)
                 _refuse_changed(job)
                 self._hold(compute, _Waiting(request, key, item.facts, clip))
-            else:
-                self._deliver(request, key, _while_unchanged(job, compute(item)), item.facts)
+                return
+            blocks = compute(item)
         except (DataError, MemoryError) as error:
             self._fail(request, job.name, error)
+            return
+        steps = self._remaining_steps(job, request, key, _while_unchanged(job, blocks), item.facts)
+        self._in_step.add(steps, recording.decoded_bytes if recording else 0)
+        # Nothing is known of the memory that other requests need. A user's function may reuse the array that it gives.
+        if not item.is_decoded or self.state.recipes[request.field].runs_user_code:
+            self._in_step.finish()
+
+    def _remaining_steps(
+        self, job: Job, request: Request, key: str, blocks: Iterator[np.ndarray], facts: dict[str, Any]
+    ) -> Steps:
+        """Compute the first block, then the second, and then deliver all. A short item ends with the first."""
+        try:
+            computed = [next(blocks)]
+            yield True
+            computed.extend(islice(blocks, 1))
+            yield True
+            if not self._is_stored(request, key):  # A copy of its input may have come just before.
+                self._deliver(request, key, chain(computed, blocks), facts)
+        except (DataError, MemoryError) as error:
+            self._fail(request, job.name, error)
+
+    def _is_stored(self, request: Request, key: str) -> bool:
+        return self.mode is Mode.STORE and self.output.has(request.field, key)
 
     def _fail(self, request: Request, name: str, error: DataError | MemoryError) -> None:
         reason = str(error)
@@ -187,7 +240,7 @@ class _TaskRun:
                 request, key, facts, clip = held[number]
                 if not isinstance(outcome, np.ndarray):
                     self._fail(request, clip.name, outcome)
-                elif self.mode is not Mode.STORE or not self.output.has(request.field, key):
+                elif not self._is_stored(request, key):
                     self._deliver(request, key, iter([outcome]), facts)
             field = held[0].request.field
             for topic, text in batcher.warnings.copy().items():

@@ -19,7 +19,7 @@ import numpy as np
 import xxhash
 
 from featcache.errors import FeatcacheError
-from featcache.features.kernel.interface import FUNCTIONS, SYMBOL_PREFIX
+from featcache.features.kernel.interface import FUNCTIONS, SYMBOL_PREFIX, CType
 
 if TYPE_CHECKING:
     from llvmlite.binding import ExecutionEngine, TargetMachine
@@ -41,10 +41,17 @@ def prepare() -> None:
 @cache
 def function(name: str) -> Callable[..., None]:
     """Return one of `interface.FUNCTIONS` as a C function, which takes addresses for its pointers."""
-    argument_types = []
-    for c_type in FUNCTIONS[name].values():
-        argument_types.append(ctypes.c_void_p if c_type.is_pointer else np.ctypeslib.as_ctypes_type(c_type.dtype))
+    argument_types = map(_ctypes_type, FUNCTIONS[name].values())
     return ctypes.CFUNCTYPE(None, *argument_types)(load()[name])
+
+
+def for_c(argument: object, c_type: CType) -> object:
+    """Convert an argument once, instead of in every call. An array becomes its address, so it must be kept."""
+    return _ctypes_type(c_type)(argument.ctypes.data if isinstance(argument, np.ndarray) else argument)
+
+
+def _ctypes_type(c_type: CType) -> type:
+    return ctypes.c_void_p if c_type.is_pointer else np.ctypeslib.as_ctypes_type(c_type.dtype)
 
 
 @cache

@@ -76,7 +76,11 @@ class Spectrum:
             "log_factor": log_factor,
             **plan._asdict(),
         }
-        self._c_arguments = [_for_c(self._arguments[name]) for name in SPECTRUM_PARAMETERS if name in self._arguments]
+        self._c_arguments = [
+            native.for_c(self._arguments[name], c_type)
+            for name, c_type in SPECTRUM_PARAMETERS.items()
+            if name in self._arguments
+        ]
 
         groups_per_block = max(1, BLOCK_VALUES // max(hop, self.channels) // MOST_LANES)
         self._frames_per_block = groups_per_block * MOST_LANES
@@ -150,10 +154,6 @@ def _without_zeros(filters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         bands[number] = start, stop
         weights.append(filter_weights[start:stop])
     return bands, np.concatenate(weights).astype(np.float32)
-
-
-def _for_c(argument: object) -> object:
-    return argument.ctypes.data if isinstance(argument, np.ndarray) else argument
 
 
 def _aligned_zeros(count: int) -> np.ndarray:
