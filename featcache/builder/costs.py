@@ -19,9 +19,9 @@ TINY_WHEN_ASKED = 3e7
 SMALLEST_TASK = 32e6
 MOST_GROWTH = 8
 LARGEST_TASK = MOST_GROWTH * SMALLEST_TASK
-# Between those two sizes, a task takes this much of the work that is left. So shards are few and large, and yet the
-# workers finish together.
-SHARE_OF_REST = 1 / 6
+# Between those two sizes, a task takes this much of the work that is done or of the work that is left, whichever is
+# less. So shards are few and large, and yet the disk begins to flush early and the workers finish together.
+SHARE = 1 / 6
 TASKS_OF_USER_CODE = 64  # At least so many, since a user's function may take any time.
 
 
@@ -49,7 +49,7 @@ def task_edges(costs: np.ndarray, runs_user_code: bool) -> list[int]:
         if runs_user_code:
             budget = min(ends[-1] / TASKS_OF_USER_CODE, SMALLEST_TASK)
         else:
-            growth = (ends[-1] - done) * SHARE_OF_REST / SMALLEST_TASK
+            growth = min(done, ends[-1] - done) * SHARE / SMALLEST_TASK
             budget = SMALLEST_TASK * min(max(growth, 1), MOST_GROWTH)
         last_job = int(ends.searchsorted(done + budget))
         edges.append(min(max(last_job, edges[-1]) + 1, len(costs)))
