@@ -101,7 +101,7 @@ def build(
     input: Annotated[str, typer.Argument(metavar="INPUT")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="CACHE", help="The cache folder.")],
     jobs: Annotated[
-        int | None, typer.Option("--jobs", "-j", metavar="N", help="Worker processes [default: the usable cores].")
+        int | None, typer.Option("--jobs", "-j", metavar="N", help="The most workers [default: the usable cores].")
     ] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one setting.")

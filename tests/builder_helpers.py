@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from helpers import COMMAND, write
+from helpers import EAGER_COMMAND, write
 
 from featcache import FeatureDataset
 
@@ -45,7 +45,7 @@ def function_config(**args):
 def start(*arguments):
     """Begin a build in a process group of its own."""
     return psutil.Popen(
-        [*COMMAND, "build", *map(str, arguments), "-j", "2"],
+        [*EAGER_COMMAND, "build", *map(str, arguments), "-j", "2"],
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,

@@ -21,6 +21,13 @@ def with_own_environment():
     os.environ.update(before)
 
 
+@pytest.fixture
+def eager_workers(monkeypatch):
+    """Start workers even for a job that is too small to gain from them."""
+    monkeypatch.setattr("featcache.builder.costs.FORKING", 0)
+    monkeypatch.setattr("featcache.builder.costs.STARTING_AFRESH", 0)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def with_ctrl_c():
     """A job that a shell starts in the background ignores Ctrl-C, and so would the processes that the tests start."""

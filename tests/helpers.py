@@ -15,6 +15,16 @@ ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 COMMAND = [sys.executable, "-m", "featcache"]
+# This command starts workers even for a job that is too small to gain from them.
+EAGER_CODE = """
+import os
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+from featcache.builder import costs
+from featcache.cli import main
+costs.FORKING = costs.STARTING_AFRESH = 0
+main()
+"""
+EAGER_COMMAND = [sys.executable, "-c", EAGER_CODE]
 
 
 def sound(seconds=1.0, rate=16000, seed=0, channels=None):
@@ -56,8 +66,8 @@ def cli(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
-def process(*arguments, **options):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+def process(*arguments, command=COMMAND, **options):
+    return subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
 
 
 def python(code, *arguments):

@@ -1,6 +1,7 @@
 """Turn what a plan lacks into jobs, and cut those into tasks."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -95,11 +96,16 @@ class Backlog:
         return jobs + [inputs.job(position) for inputs, position in rows]
 
     @cached_property
-    def task_edges(self) -> list[int]:
-        """The first job of each task, and then the number of jobs.
+    def waiting(self) -> deque[tuple[int, int]]:
+        """For each task that has yet to be handed out, its first job and the job after its last."""
+        return deque(pairwise(self._task_edges()))
 
-        Tasks are cut by cost, never by the number of workers, so that any number of them writes the same shards.
-        """
+    def waiting_cost(self) -> float:
+        """Give the cost of the tasks that have yet to be handed out."""
+        return float(self.costs[self.waiting[0][0] :].sum()) if self.waiting else 0
+
+    def _task_edges(self) -> list[int]:
+        """Give the first job of each task, and then the number of jobs."""
         bundles = np.full(len(self), -1)
         bundles[: self._file_jobs] = self._plan.files.bundles[self._file_numbers()]
         edges = costs.task_edges(self.costs, self._plan.runs_user_code(self.fields))
@@ -130,8 +136,8 @@ class Backlog:
         return float(np.nansum(seconds)) * len(batched) / max(len(sample), 1)
 
     def tasks(self, threads: int) -> Iterator[Task]:
-        """Make the tasks one by one, so that only those under way take memory."""
+        """Hand out the waiting tasks one by one, so that only those under way take memory."""
         plan = self._plan
-        for start, stop in pairwise(self.task_edges):
-            jobs = self.jobs(start, stop)
+        while self.waiting:
+            jobs = self.jobs(*self.waiting.popleft())
             yield Task(jobs, generations=plan.generations, threads=threads, round_number=plan.round_number)

@@ -44,7 +44,8 @@ def build(
         input: A folder, an archive, a manifest or a YAML config. A config may also be a dict, whose paths are then
             relative to the working folder.
         output: The cache's folder. It must be new, empty or a cache.
-        jobs: The number of processes to work in, by default the usable cores. With 1, all work is done in this one.
+        jobs: The most processes to work in, by default the usable cores. With 1, all work is done in this one. So is a
+            job that is too small to gain from others, unless it runs a function of yours.
         set: Settings that override the config, as texts like "fields.features.n_mels=64" or as a dict of such keys.
         skip_bad: Commit without the bad items, and record them.
         dry_run: Only estimate the work, and write nothing.

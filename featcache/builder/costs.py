@@ -1,6 +1,6 @@
 """Guess what each job costs, and cut the jobs into tasks.
 
-A cost is work in bytes of WAV, of which a core turns about a billion a second into log-mels.
+A cost is work in bytes of WAV, of which a core turns about 600 million a second into log-mels.
 """
 
 from collections.abc import Iterable
@@ -12,9 +12,9 @@ PER_COMPRESSED_BYTE = 40
 FILE_REQUEST = 150_000
 ROW_REQUEST = 15_000
 
-# Below this cost, starting workers takes longer than they save. A stated number of jobs is followed much further down.
-TINY = 3e8
-TINY_WHEN_ASKED = 3e7
+# The parent could do so much work in the time that it takes to fork workers, or to start them afresh.
+FORKING = 6e7
+STARTING_AFRESH = 3e8
 
 SMALLEST_TASK = 32e6
 MOST_GROWTH = 8
@@ -32,9 +32,10 @@ def of_files(names: Iterable[str], sizes: np.ndarray, requests: np.ndarray) -> n
     return np.maximum(sizes, 0) * per_byte + FILE_REQUEST * requests
 
 
-def is_tiny(cost: float, jobs_were_given: bool) -> bool:
-    """Tell whether work of this cost is done sooner without workers."""
-    return cost < (TINY_WHEN_ASKED if jobs_were_given else TINY)
+def pays_for_workers(cost: float, workers: int, by_fork: bool) -> bool:
+    """Tell whether so many workers would save more time on work of this cost than it takes to start them."""
+    saved = cost - cost / workers
+    return saved > (FORKING if by_fork else STARTING_AFRESH)
 
 
 def task_edges(costs: np.ndarray, runs_user_code: bool) -> list[int]:

@@ -33,7 +33,7 @@ def estimate(plan: Plan, existing: ExistingCache, workers: Workers, report: Repo
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
         _cast_blocks(plan, scratch, report)
-        with Workers(workers.jobs).pool(plan, list(plan.recipes), 1, 0, scratch) as pool:
+        with Workers(workers.jobs).pool(plan, list(plan.recipes), 1, scratch) as pool:
             if fields_to_check(plan):
                 report.warnings += spot_check(plan, pool, existing.folder / "shards")
             _try_sample(Backlog(plan, list(plan.recipes)), pool, workers, report)

@@ -1,6 +1,7 @@
 """Carry out a plan: choose where its tasks run, show progress and gather the results."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -9,19 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
+from featcache.builder import costs
 from featcache.builder.backlog import Backlog
-from featcache.builder.costs import is_tiny
 from featcache.builder.plan import Plan, keys_in
 from featcache.builder.report import Report
 from featcache.builder.spot_check import fields_to_check, spot_check
 from featcache.builder.writer import Writer, flush
 from featcache.features.base import InputKind
+from featcache.workers import forking
 from featcache.workers.local import other_threads, this_thread
 from featcache.workers.pool import Pool
 from featcache.workers.state import share_stored_keys
-from featcache.workers.tasks import TaskResult
+from featcache.workers.tasks import Task, TaskResult
 
 CHECKED_SOURCES = 8  # So many must be visible to each worker of a cluster.
+PATIENCE = 1.0  # In seconds. Work that has taken so long, and has as much to go, is worth starting workers for.
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,18 @@ class Workers:
 
         return self.jobs or cpu_count()
 
-    def pool(
-        self, plan: Plan, fields: list[str], tasks: int, cost: float, scratch: Path
-    ) -> AbstractContextManager[Pool]:
-        """Give the pool that suits so many tasks for these fields, of this total cost.
+    def seem_needless(self, plan: Plan, backlog: Backlog) -> bool:
+        """Tell whether, going by its cost, a backlog is done sooner without workers."""
+        if self.scheduler or self.jobs == 1 or plan.runs_user_code(backlog.fields):
+            return False
+        cost = backlog.waiting_cost()
+        if cost <= costs.FORKING:  # This spares the imports that it takes to count the cores.
+            return True
+        workers = min(self.count(), len(backlog.waiting))
+        return not costs.pays_for_workers(cost, workers, forking.is_safe())
+
+    def pool(self, plan: Plan, fields: list[str], tasks: int, scratch: Path) -> AbstractContextManager[Pool]:
+        """Give the pool that suits so many tasks for these fields.
 
         A user's code gets a process of its own even for one input or one core, so that a crash can name its file.
         Fields that use devices get a single process, which holds a copy of the function for each device.
@@ -54,8 +65,7 @@ class Workers:
             present = np.flatnonzero(plan.files.sizes() >= 0)
             sample = present[:: len(present) // CHECKED_SOURCES + 1].tolist()
             return cluster(scratch, recipes, self.scheduler, list(map(plan.files.path, sample)))
-        tiny = tasks == 1 or is_tiny(cost, jobs_were_given=bool(self.jobs))
-        if self.jobs == 1 or (not plan.runs_user_code(fields) and (tiny or self.count() == 1)):
+        if self.jobs == 1 or (not plan.runs_user_code(fields) and (tasks == 1 or self.count() == 1)):
             return this_thread(scratch, recipes)
         from featcache.workers.processes import processes
 
@@ -66,7 +76,7 @@ class Workers:
 def check_functions(plan: Plan, writer: Writer, workers: Workers, report: Report) -> None:
     """Take out of the plan what a user's function would no longer give."""
     if fields := fields_to_check(plan):
-        with workers.pool(plan, fields, 1, 0, writer.scratch) as pool:
+        with workers.pool(plan, fields, 1, writer.scratch) as pool:
             report.warnings += spot_check(plan, pool, writer.shard_folder)
 
 
@@ -81,15 +91,22 @@ def run_plan(
     if blocks or any(backlogs):
         for field in fields:
             share_stored_keys(writer.scratch, plan.fingerprints[field], keys_in(plan.shards_of(field)))
-    for backlog in filter(len, backlogs):
-        tasks = len(backlog.task_edges) - 1
+
+    def work(backlog: Backlog, tasks: Iterator[Task], where: Workers) -> None:
+        jobs_done = backlog.waiting[0][0]
         with (
-            workers.pool(plan, backlog.fields, tasks, backlog.costs.sum(), writer.scratch) as pool,
-            _progress(len(backlog), quiet) as advance,
+            where.pool(plan, backlog.fields, len(backlog.waiting), writer.scratch) as pool,
+            _progress(len(backlog), jobs_done, quiet) as advance,
         ):
             report.workers = max(report.workers, pool.workers)
+            _gather(pool.run(tasks), plan, writer, done, advance)
+
+    for backlog in filter(len, backlogs):
+        if workers.seem_needless(plan, backlog):
+            work(backlog, _while_quick(backlog), Workers(jobs=1))
+        if backlog.waiting:
             threads = 1 if workers.scheduler else workers.count()  # A cluster's workers have threads of their own.
-            _gather(pool.run(backlog.tasks(threads)), plan, writer, done, advance)
+            work(backlog, backlog.tasks(threads), workers)
     if blocks:
         with other_threads(writer.scratch, plan.recipes) as pool:
             _gather(pool.run(plan.block_tasks()), plan, writer, done, lambda jobs: None)
@@ -100,6 +117,19 @@ def run_plan(
     plan.computed += done.shards
     plan.round_number += 1
     return done
+
+
+def _while_quick(backlog: Backlog) -> Iterator[Task]:
+    """Hand out tasks until their time shows that the rest needs workers after all. A cost is only a guess."""
+    began = time.monotonic()
+    whole_cost = backlog.waiting_cost()
+    for task in backlog.tasks(threads=1):
+        yield task
+        seconds = time.monotonic() - began
+        cost_left = backlog.waiting_cost()
+        seconds_left = seconds * cost_left / (whole_cost - cost_left)
+        if min(seconds, seconds_left) > PATIENCE:
+            return
 
 
 def _gather(
@@ -119,7 +149,7 @@ def _gather(
 
 
 @contextmanager
-def _progress(total: int, quiet: bool) -> Iterator[Callable[[int], object]]:
+def _progress(total: int, done: int, quiet: bool) -> Iterator[Callable[[int], object]]:
     """Give a function that moves a progress bar, where someone is there to see it."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     if quiet or not watched:
@@ -127,5 +157,5 @@ def _progress(total: int, quiet: bool) -> Iterator[Callable[[int], object]]:
         return
     from tqdm import tqdm
 
-    with tqdm(total=total, unit=" inputs", leave=False, smoothing=0.05) as bar:
+    with tqdm(total=total, initial=done, unit=" inputs", leave=False, smoothing=0.05) as bar:
         yield bar.update

@@ -9,7 +9,7 @@ import numpy as np
 
 from featcache.audio.recording import duration
 from featcache.builder.existing import ExistingCache
-from featcache.errors import DataError
+from featcache.errors import DataError, UsageError
 from featcache.items.model import Listing
 from featcache.process import threads
 from featcache.remote import is_url
@@ -30,6 +30,7 @@ class SourceFiles:
     def __init__(self, listing: Listing, existing: ExistingCache) -> None:
         self.locator = listing.locator
         self.names: list[str] = listing.files.to_pylist()
+        self._refuse_unwritable_paths()
         self._members: dict[int, Reference] = {}  # By number, the sources that are not local files of their own.
         # A member has the stamp of its container.
         self.stamps: np.ndarray = np.fromiter(self._locate(), np.dtype((np.int64, 4)), len(self))
@@ -47,6 +48,16 @@ class SourceFiles:
         if seen:
             self._recall(seen, existing.trusts_stamps)
         _outwait_clock(int(self.stamps[self.digests == b"", CHANGE_TIME].max(initial=0)))
+
+    def _refuse_unwritable_paths(self) -> None:
+        """Paths are sent to workers and stored as UTF-8. The names have been checked, but not their folder."""
+        base = self.locator.base
+        try:
+            base.encode()
+        except UnicodeError:
+            if any(self.locator.path(name).startswith(base) for name in self.names):
+                shown = base.encode(errors="backslashreplace").decode()
+                raise UsageError(f"{shown} has a name that is not UTF-8. Rename it, or give a link to it.") from None
 
     def _locate(self) -> Iterator[Stamp]:
         for number, reference in enumerate(self.locator.locate_all(self.names)):

@@ -28,7 +28,7 @@ def test_shards_load_with_plain_torch(speech, mmap):
     )
 
 
-def test_the_same_bytes_for_any_number_of_jobs(monkeypatch):
+def test_the_same_bytes_for_any_number_of_jobs(monkeypatch, eager_workers):
     monkeypatch.setattr("featcache.builder.costs.SMALLEST_TASK", 2e6)
     make_clips("clips", 100)
     config = CONFIG | {"fields": {"mfcc": "mfcc", "wave": {"kind": "waveform", "dtype": "int16"}}}
@@ -38,7 +38,11 @@ def test_the_same_bytes_for_any_number_of_jobs(monkeypatch):
 
 def test_a_script_needs_no_main_guard_and_no_torch():
     make_clips("clips", 200)
-    code = "import sys, featcache\nprint(featcache.build('clips', 'cache', 2).workers, 'torch' in sys.modules)"
+    code = """
+import sys, featcache.builder.costs
+featcache.builder.costs.FORKING = featcache.builder.costs.STARTING_AFRESH = 0
+print(featcache.build('clips', 'cache', 2).workers, 'torch' in sys.modules)
+"""
     assert python(code) == "2 False\n"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from builder_helpers import function_config, start, wait_until
-from helpers import build, cli, contents, make_clips, process, sound, write
+from helpers import EAGER_COMMAND, build, cli, contents, make_clips, process, sound, write
 
 import featcache
 from featcache import FeatureDataset
@@ -113,7 +113,7 @@ def test_running_out_of_descriptors_blames_no_file(descriptors):
 
     make_clips("clips", 300)
     limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))  # noqa: E731
-    done = process("build", "clips", "-o", "cache", "-j", 2, "--skip-bad", preexec_fn=limit)
+    done = process("build", "clips", "-o", "cache", "-j", 2, "--skip-bad", command=EAGER_COMMAND, preexec_fn=limit)
     assert "Traceback" not in done.stderr, done.stderr
     assert "300 items" in done.stderr or "ulimit -n" in done.stderr, done.stderr
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from builder_helpers import start, survivors, wait_until
-from helpers import build, cli, contents, process, sound, write
+from helpers import EAGER_COMMAND, build, cli, contents, process, sound, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
 
@@ -48,7 +48,7 @@ def versions():
     add_archive("new", range(4, 120))
     shutil.copytree("first", "whole")
     began = time.monotonic()
-    assert process("build", "config.yaml", "-o", "whole", "-j", 2).returncode == 0
+    assert process("build", "config.yaml", "-o", "whole", "-j", 2, command=EAGER_COMMAND).returncode == 0
     seconds = time.monotonic() - began
     return contents("first"), contents("whole"), seconds
 
@@ -79,7 +79,8 @@ def test_a_full_disk_blames_no_file_and_loses_nothing(versions, largest_file):
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
 
     before, after, _ = versions
-    done = process("build", "config.yaml", "-o", "first", "-j", 2, "--skip-bad", "--json", preexec_fn=limit)
+    arguments = ["build", "config.yaml", "-o", "first", "-j", 2, "--skip-bad", "--json"]
+    done = process(*arguments, command=EAGER_COMMAND, preexec_fn=limit)
     assert done.returncode == 1 and "Free some space" in done.stderr and "Traceback" not in done.stderr
     assert json.loads(done.stdout)["failed"] == [] and contents("first") == before
     build("config.yaml", "first")

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from builder_helpers import function_config, shards, start, survivors, wait_until
-from helpers import build, cli, contents, files_of, make_clips, process, write
+from helpers import EAGER_COMMAND, build, cli, contents, files_of, make_clips, process, write
 
 from featcache import FeatureDataset
 
@@ -26,7 +26,7 @@ def test_kill_9_at_any_moment_loses_nothing():
     make_clips("clips", 700, first=5)
     shutil.copytree("first", "whole")
     began = time.monotonic()
-    assert process("build", "clips", "-o", "whole", "-j", 2).returncode == 0
+    assert process("build", "clips", "-o", "whole", "-j", 2, command=EAGER_COMMAND).returncode == 0
     duration, moments = time.monotonic() - began, random.Random(0)
     whole, last, states = files_of("whole"), shards("whole"), {5: contents("first"), 705: contents("whole")[-3:]}
     seen = []
