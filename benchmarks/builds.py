@@ -9,7 +9,8 @@ from benchmarks import corpora
 from benchmarks.measure import FEATCACHE, PEER_ENVIRONMENT, Row
 
 PEERS = Path(__file__).with_name("peers.py")
-NEEDS = {"dali": "nvidia.dali", "script": "torch"}  # The module that a peer needs, where that is not its name.
+# The module that a peer needs, where that is not its name.
+NEEDS = {"dali": "nvidia.dali", "script": "torch", "asrfront_flushed": "asrfront"}
 NATIVE_PEERS = ("asrfront", "dali")
 LOGMEL = {"kind": "logmel"}
 SERIES = {"kind": "series"}
@@ -42,14 +43,17 @@ def compare(bench, case, corpus, field, goal, peers=("script",), native_goal=Non
     chunking = ["--set", f"items.chunk={chunk}"] if chunk else []
     commands = {"featcache": command(bench, source, field, *chunking)}
     commands |= {name: peer_command(bench, name, source, field | {"chunk": chunk}) for name in installed(peers)}
+    # The closest rivals take turns. The runs of each other peer follow one another, so that the later ones find its
+    # large libraries in the page cache.
+    rivals = [name for name in commands if name.startswith(("featcache", "asrfront"))]
     times = {}
-    for name, arguments in commands.items():
-        # A system may drop idle files from its page cache. So the sources are read anew, and each command's runs
-        # follow one another, so that the later ones find its libraries there too.
-        for file in source.rglob("*.*"):
+    for names in [rivals, *([name] for name in commands if name not in rivals)]:
+        for file in source.rglob("*.*"):  # A system may drop idle files from its page cache.
             file.read_bytes()
-        times[name] = bench.process(arguments, **({} if name == "featcache" else PEER_ENVIRONMENT))
+        times |= bench.race({name: commands[name] for name in names}, **PEER_ENVIRONMENT)
     ours = times.pop("featcache")
+    if flushed := times.pop("asrfront_flushed", None):
+        yield Row(f"{case}, against native code that flushes", ours, "s", {"asrfront": flushed})
     native = {name: times.pop(name) for name in NATIVE_PEERS if name in times}
     if native:
         yield Row(f"{case}, against native code", ours, "s", native, native_goal)
@@ -66,7 +70,7 @@ def tables(bench, extension, files, rows, columns):
 
 
 def audio(bench):
-    peers = (*NATIVE_PEERS, "script", "datasets")
+    peers = (*NATIVE_PEERS, "asrfront_flushed", "script", "datasets")
     for case, corpus, goal, native_goal in (
         ("10 h of WAV", clips(bench), 4, 1),
         ("50 h of WAV", clips(bench, files=15_000), 4.5, 1.3),

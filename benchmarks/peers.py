@@ -127,7 +127,7 @@ def script(paths, out, field):
     in_parts(work, paths)
 
 
-def asrfront(paths, out, field):
+def asrfront(paths, out, field, flush=False):
     """A C library in two threads. It makes Whisper's log-mels, and writes raw arrays."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -137,10 +137,19 @@ def asrfront(paths, out, field):
         with open(out / f"{number}.raw", "wb") as file:
             for path in paths[number : number + step]:
                 file.write(whisper.log_mel(load(path), pad_or_trim=False))
+        return file.name
 
     step = min(max(len(paths) // 32, 1), 500)
     with ThreadPoolExecutor(WORKERS) as threads:
-        list(threads.map(work, range(0, len(paths), step)))
+        for name in threads.map(work, range(0, len(paths), step)):
+            if flush:
+                with open(name, "r+b") as file:
+                    os.fsync(file.fileno())
+
+
+def asrfront_flushed(paths, out, field):
+    """The same, but like featcache it ends only when its arrays are on the disk. Each file is flushed meanwhile."""
+    asrfront(paths, out, field, flush=True)
 
 
 def dali(paths, out, field):
