@@ -100,9 +100,14 @@ class Backlog:
         """For each task that has yet to be handed out, its first job and the job after its last."""
         return deque(pairwise(self._task_edges()))
 
+    @property
+    def jobs_handed_out(self) -> int:
+        """The number of jobs in the tasks that no longer wait."""
+        return self.waiting[0][0] if self.waiting else len(self)
+
     def waiting_cost(self) -> float:
         """Give the cost of the tasks that have yet to be handed out."""
-        return float(self.costs[self.waiting[0][0] :].sum()) if self.waiting else 0
+        return float(self.costs[self.jobs_handed_out :].sum())
 
     def _task_edges(self) -> list[int]:
         """Give the first job of each task, and then the number of jobs."""

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from featcache.builder.report import Report, closing_summary
 from featcache.builder.rounds import Rounds, postpone_variants
 from featcache.builder.run import Workers, check_functions, run_plan
 from featcache.builder.shortages import explaining_shortages
+from featcache.builder.sources import refuse_unwritable_paths
 from featcache.builder.splits.assign import refuse_too_few
 from featcache.builder.tally import note_commit
 from featcache.builder.writer import open_for_writing
@@ -73,14 +75,15 @@ def build(
         raise UsageError("A build writes to a folder. Build there, then run `featcache copy FOLDER URL`.")
     folder = Path(output).absolute()
     tell = _say_nothing if quiet else say
-    if jobs is not None and jobs < 1 and jobs != -1:
+    if jobs is not None and (jobs != int(jobs) or (jobs < 1 and jobs != -1)):
         raise UsageError(f"`jobs` is {jobs}; expected 1 or more. Leave it out to use every core.")
-    workers = Workers(None if jobs == -1 else jobs, scheduler)
+    workers = Workers(None if jobs is None or jobs == -1 else int(jobs), scheduler)
 
     with explaining_shortages(folder):
         existing = ExistingCache(folder)
         asked = read_project(input, set, tell, run_commands, folder)
         listing = list_items(asked, {name: field.recipe for name, field in existing.fields.items()}, tell)
+        refuse_unwritable_paths(listing)
         refuse_too_few(listing)
         report = Report(str(output), warnings=list(listing.warnings), config=listing.config.plain())
         if dry_run:
@@ -94,6 +97,7 @@ def build(
             del listing  # The plan lets go of the columns that become fields, once they are stored.
             if existing.damaged:
                 tell(f"Repairing {count(len(existing.damaged), 'missing or damaged shard')}: {some(existing.damaged)}.")
+            workers = replace(workers, after_a_crash=writer.follows_a_crash)
             check_functions(plan, writer, workers, report)
             work = partial(run_plan, plan, writer=writer, workers=workers, report=report, quiet=quiet)
             placed = Rounds(plan, work, asked.config, existing, report, skip_bad).run()

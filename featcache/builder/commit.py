@@ -74,7 +74,7 @@ def _training_moments(cache: Cache, field: str, summarise: Summariser, pool: Exe
         return cache.moments(field, cache.spans(field, positions, split), pool.map, summarise)
 
     def moments_of(run: np.ndarray) -> np.ndarray:
-        return cache.moments(field, cache.spans(field, run, split), summarise=summarise)
+        return cache.moments(field, cache.spans(field, run, split), map, summarise)
 
     runs = np.array_split(positions, len(positions) // ITEMS_AT_ONCE + 1)
     return merge(np.stack(list(pool.map(moments_of, runs))))

@@ -33,6 +33,7 @@ class Workers:
 
     jobs: int | None
     scheduler: str | None = None
+    after_a_crash: bool = False  # Whether the last build died in the middle of a task.
 
     def count(self) -> int:
         """Give the most processes to use."""
@@ -42,7 +43,7 @@ class Workers:
 
     def seem_needless(self, plan: Plan, backlog: Backlog) -> bool:
         """Tell whether, going by its cost, a backlog is done sooner without workers."""
-        if self.scheduler or self.jobs == 1 or plan.runs_user_code(backlog.fields):
+        if self.scheduler or self.jobs == 1 or self._may_crash(plan, backlog.fields):
             return False
         cost = backlog.waiting_cost()
         if cost <= costs.FORKING:  # This spares the imports that it takes to count the cores.
@@ -50,10 +51,13 @@ class Workers:
         workers = min(self.count(), len(backlog.waiting))
         return not costs.pays_for_workers(cost, workers, forking.is_safe())
 
+    def _may_crash(self, plan: Plan, fields: list[str]) -> bool:
+        return self.after_a_crash or plan.runs_user_code(fields)
+
     def pool(self, plan: Plan, fields: list[str], tasks: int, scratch: Path) -> AbstractContextManager[Pool]:
         """Give the pool that suits so many tasks for these fields.
 
-        A user's code gets a process of its own even for one input or one core, so that a crash can name its file.
+        Work that may crash gets a process of its own even for one input or one core, so that its file can be named.
         Fields that use devices get a single process, which holds a copy of the function for each device.
         """
         recipes = {name: recipe for name, recipe in plan.recipes.items() if recipe.input_kind is not InputKind.ROWS}
@@ -65,7 +69,7 @@ class Workers:
             present = np.flatnonzero(plan.files.sizes() >= 0)
             sample = present[:: len(present) // CHECKED_SOURCES + 1].tolist()
             return cluster(scratch, recipes, self.scheduler, list(map(plan.files.path, sample)))
-        if self.jobs == 1 or (not plan.runs_user_code(fields) and (tasks == 1 or self.count() == 1)):
+        if self.jobs == 1 or (not self._may_crash(plan, fields) and (tasks == 1 or self.count() == 1)):
             return this_thread(scratch, recipes)
         from featcache.workers.processes import processes
 
@@ -93,10 +97,9 @@ def run_plan(
             share_stored_keys(writer.scratch, plan.fingerprints[field], keys_in(plan.shards_of(field)))
 
     def work(backlog: Backlog, tasks: Iterator[Task], where: Workers) -> None:
-        jobs_done = backlog.waiting[0][0]
         with (
             where.pool(plan, backlog.fields, len(backlog.waiting), writer.scratch) as pool,
-            _progress(len(backlog), jobs_done, quiet) as advance,
+            _progress(len(backlog), backlog.jobs_handed_out, quiet) as advance,
         ):
             report.workers = max(report.workers, pool.workers)
             _gather(pool.run(tasks), plan, writer, done, advance)
@@ -104,7 +107,7 @@ def run_plan(
     for backlog in filter(len, backlogs):
         if workers.seem_needless(plan, backlog):
             work(backlog, _while_quick(backlog), Workers(jobs=1))
-        if backlog.waiting:
+        if backlog.waiting:  # These are all its tasks, or those that `_while_quick` has left.
             threads = 1 if workers.scheduler else workers.count()  # A cluster's workers have threads of their own.
             work(backlog, backlog.tasks(threads), workers)
     if blocks:

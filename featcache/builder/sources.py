@@ -30,7 +30,6 @@ class SourceFiles:
     def __init__(self, listing: Listing, existing: ExistingCache) -> None:
         self.locator = listing.locator
         self.names: list[str] = listing.files.to_pylist()
-        self._refuse_unwritable_paths()
         self._members: dict[int, Reference] = {}  # By number, the sources that are not local files of their own.
         # A member has the stamp of its container.
         self.stamps: np.ndarray = np.fromiter(self._locate(), np.dtype((np.int64, 4)), len(self))
@@ -48,16 +47,6 @@ class SourceFiles:
         if seen:
             self._recall(seen, existing.trusts_stamps)
         _outwait_clock(int(self.stamps[self.digests == b"", CHANGE_TIME].max(initial=0)))
-
-    def _refuse_unwritable_paths(self) -> None:
-        """Paths are sent to workers and stored as UTF-8. The names have been checked, but not their folder."""
-        base = self.locator.base
-        try:
-            base.encode()
-        except UnicodeError:
-            if any(self.locator.path(name).startswith(base) for name in self.names):
-                shown = base.encode(errors="backslashreplace").decode()
-                raise UsageError(f"{shown} has a name that is not UTF-8. Rename it, or give a link to it.") from None
 
     def _locate(self) -> Iterator[Stamp]:
         for number, reference in enumerate(self.locator.locate_all(self.names)):
@@ -153,6 +142,18 @@ class SourceFiles:
             misread = None if check == UNCHECKED else check == MISREAD
             lines.append(Seen(self.path(number), file_stamp, digest.decode(), seconds, DECODERS, misread))
         return encode_sources(lines)
+
+
+def refuse_unwritable_paths(listing: Listing) -> None:
+    """Paths are sent to workers and stored as UTF-8. The listing has checked the names, but not their folder."""
+    locator = listing.locator
+    try:
+        locator.base.encode()
+    except UnicodeError:
+        paths = (locator.path(name) for name in listing.files.to_pylist() if name not in locator.given)
+        if listing.config.items.root or any(path.startswith(locator.base) for path in paths):
+            shown = locator.base.encode(errors="backslashreplace").decode()
+            raise UsageError(f"{shown} has a name that is not UTF-8. Rename it, or give a link to it.") from None
 
 
 def files_in(*numbers: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from featcache.store.description import NAME, Description
 from featcache.store.locks import writing
 from featcache.store.replace import place_by_checksum, replace_file
 from featcache.store.shard import checksum
+from featcache.workers import markers
 
 SCRATCH = "scratch"
 CANNOT_FLUSH = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
@@ -30,6 +31,7 @@ class Writer:
         self.folder = folder
         self.shard_folder = folder / "shards"
         self._scratch = folder / SCRATCH / uuid.uuid4().hex
+        self.follows_a_crash = any((folder / SCRATCH).glob(f"*/*{markers.SUFFIX}"))  # A build died in a task.
 
     @property
     def scratch(self) -> Path:

@@ -273,7 +273,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         raise NotImplementedError
 
     def summarise(self, values: np.ndarray) -> np.ndarray:
-        """Return the moments of some of the field's steps. A kind may know a quicker way to the same result."""
+        """Return the moments of some of the field's steps. A kind may know a quicker way, which may round otherwise."""
         return moments.summarise(values)
 
     def encode_q8(self, block: np.ndarray) -> q8.Encoded:

@@ -136,7 +136,7 @@ class Cache:
         field: str,
         spans: Spans,
         run: Callable[..., Iterator[np.ndarray]] = map,
-        summarise: Summariser = summarise,
+        summariser: Summariser = summarise,
     ) -> np.ndarray:
         """Give the moments of all the spans together. `run` is a `map`, which may be a parallel one."""
         about = self.description.stored_field(field)
@@ -147,7 +147,7 @@ class Cache:
         for start in range(0, len(positions), at_once):
             parts.append(merge(self._stored_moments(field, positions[start : start + at_once])))
         pieces = spans.take(~stored).pieces(SCAN_BYTES // about.step_bytes + 1)
-        parts += run(lambda piece: summarise(self.read_values(field, piece)), pieces)
+        parts += run(lambda piece: summariser(self.read_values(field, piece)), pieces)
         return merge(np.stack(parts))
 
     def moments_of_each(self, field: str, spans: Spans) -> np.ndarray:

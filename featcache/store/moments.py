@@ -22,7 +22,7 @@ FOLDED_LINES = 128
 # Spans of fewer values than this are summarised together, since a call for each would cost more than its sums.
 SMALL_SPAN = 2048
 
-Summariser = Callable[[np.ndarray], np.ndarray]  # `summarise`, or a quicker function that gives the same result.
+Summariser = Callable[[np.ndarray], np.ndarray]  # `summarise`, or a quicker function that differs only by rounding.
 
 
 def no_moments(channels: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from featcache.store.replace import remove_file
 
+SUFFIX = ".busy"
 # A marker has a byte for each job that was begun.
 FIRST_OF_GROUP = b"|"
 OTHER = b"."

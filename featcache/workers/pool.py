@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from featcache.errors import DataError, some
 from featcache.workers.interrupts import undisturbed
-from featcache.workers.markers import jobs_in_hand
+from featcache.workers.markers import SUFFIX, jobs_in_hand
 from featcache.workers.tasks import Mode, Task, TaskResult
 
 MOST_IDLE_RESTARTS = 3  # In a row, that neither finish a task nor find an input to blame.
@@ -82,7 +82,7 @@ class _Run:
         died = False
         while True:
             while not died and len(running) < self.pool.room() and (task := next(tasks, None)):
-                marker = self.pool.scratch / f"{next(_marker_numbers)}.busy"
+                marker = self.pool.scratch / f"{next(_marker_numbers)}{SUFFIX}"
                 self.unfinished[marker] = task
                 try:
                     running[self.pool.submit(marker, task)] = marker
@@ -133,7 +133,12 @@ class _Run:
         return True
 
     def _inputs_in_hand(self) -> list[str]:
-        return [task.jobs[number].name for marker, task in self.unfinished.items() for number in jobs_in_hand(marker)]
+        """Name each worker's input, or the first and the last of its group."""
+        names = []
+        for marker, task in self.unfinished.items():
+            group = [task.jobs[number].name for number in jobs_in_hand(marker)]
+            names += [f"{group[0]} to {group[-1]}"] if len(group) > 1 else group
+        return names
 
 
 def _finished_soon(outcomes: Iterable[Outcome]) -> set[Outcome]:

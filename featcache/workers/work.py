@@ -189,17 +189,19 @@ class _TaskRun:
             return
         steps = self._remaining_steps(job, request, key, _while_unchanged(job, blocks), item.facts)
         self._in_step.add(steps, recording.decoded_bytes if recording else 0)
-        # Nothing is known of the memory that other requests need. A user's function may reuse the array that it gives.
-        if not item.is_decoded or self.state.recipes[request.field].runs_user_code:
+        may_take_any_memory = not item.is_decoded
+        may_reuse_its_array = self.state.recipes[request.field].runs_user_code
+        if may_take_any_memory or may_reuse_its_array:
             self._in_step.finish()
 
     def _remaining_steps(
         self, job: Job, request: Request, key: str, blocks: Iterator[np.ndarray], facts: dict[str, Any]
     ) -> Steps:
-        """Compute the first block, then the second, and then deliver all. A short item ends with the first."""
+        """Compute, check and deliver a request. Each `yield` gives the other waiting requests their turn."""
         try:
             computed = [next(blocks)]
             yield True
+            # A short item has no second block. Asking for it ends `blocks`, which then checks the source for changes.
             computed.extend(islice(blocks, 1))
             yield True
             if not self._is_stored(request, key):  # A copy of its input may have come just before.

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import build, files_of, make_clips, process
+from helpers import build, files_of, make_clips, process, sound, write
 
 from featcache import UsageError
 from featcache.builder import costs
@@ -32,7 +32,7 @@ def test_a_job_that_is_slower_than_it_seemed_goes_on_in_workers(monkeypatch):
     monkeypatch.setattr("featcache.builder.costs.SMALLEST_TASK", 2e6)
     monkeypatch.setattr("featcache.builder.run.PATIENCE", 0)
     make_clips("clips", 60)
-    report = build("clips", "handed_over", jobs=2)
+    report = build("clips", "handed_over", jobs=np.int64(2))
     assert (report.workers, report.computed) == (2, 60)
     build("clips", "alone", jobs=1)
     assert files_of("handed_over") == files_of("alone")
@@ -45,6 +45,9 @@ def test_a_folder_whose_name_is_not_utf8_is_refused_before_any_work():
     os.rename("clips", folder)
     with pytest.raises(UsageError, match=r"caf\\udce9/ has a name that is not UTF-8"):
         build(folder)
-    assert not os.listdir("cache/shards")
+    assert not os.path.exists("cache")
+    write(f"{folder}/wav.scp", f"first {os.path.abspath(write('a.wav', sound()))}\n")
+    with pytest.raises(UsageError, match="not UTF-8"):
+        build(folder)
     os.symlink(folder, "link")
     assert process("build", "link", "-o", "cache").returncode == 0

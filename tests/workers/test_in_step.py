@@ -82,16 +82,40 @@ wav.decode = decode
 """
 
 
+def with_crashing_decoder():
+    site = write("site/sitecustomize.py", CRASHING_DECODER).parent
+    return os.environ | {"PYTHONPATH": str(site.absolute()), "OPENBLAS_NUM_THREADS": "1"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+def test_a_small_build_that_a_decoder_killed_names_the_file_the_next_time():
+    make_clips("clips", 3)
+    write("clips/fatal.wav", sound())
+    assert process("build", "clips", "-o", "cache", env=with_crashing_decoder()).returncode < 0
+    again = process("build", "clips", "-o", "cache", env=with_crashing_decoder())
+    assert again.returncode == 1 and "fatal.wav killed its worker" in again.stderr
+
+
+def test_ctrl_c_names_the_group_in_hand(monkeypatch):
+    def interrupt(source):
+        raise KeyboardInterrupt
+
+    for number in range(20):
+        write(f"clips/{number:02}.wav", sound(0.1, seed=number))
+    monkeypatch.setattr("featcache.audio.recording.decode", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        build("clips")
+    assert caught.value.__notes__ == ["In hand: 00.wav to 15.wav."]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 def test_only_the_files_of_a_group_that_kill_a_decoder_are_blamed():
     make_clips("clips", 300)
     fatal = ["0_s0_0_fatal.wav", "0_s0_4_fatal.wav"]
     for seed, name in enumerate(fatal):
         write(f"clips/{name}", sound(0.1, seed=seed))
-    site = write("site/sitecustomize.py", CRASHING_DECODER).parent
-    environment = os.environ | {"PYTHONPATH": str(site.absolute()), "OPENBLAS_NUM_THREADS": "1"}
     arguments = ["build", "clips", "-o", "cache", "-j", 2, "--json", "--skip-bad"]
-    report = json.loads(process(*arguments, command=EAGER_COMMAND, env=environment).stdout)
+    report = json.loads(process(*arguments, command=EAGER_COMMAND, env=with_crashing_decoder()).stdout)
     assert report["items"] == 300
     assert [failure["id"] for failure in report["failed"]] == fatal
 
