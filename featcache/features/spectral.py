@@ -254,7 +254,7 @@ class LogMel(Spectrogram, tag="logmel", frozen=True, kw_only=True):
         peak, blocks = _peak_and_blocks(spectra)
         depth = self.top_db / LOG_FACTORS["db"]  # As a natural logarithm.
         lowest = peak - depth * self._log_factor if self._log_factor else peak * math.exp(-depth)
-        return (np.maximum(block, lowest, out=block) for block in blocks)
+        return _raised_to(lowest, blocks)
 
 
 class Mfcc(LogMel, tag="mfcc", frozen=True, kw_only=True):
@@ -368,10 +368,10 @@ class Whisper(Spectral, tag="whisper", frozen=True, kw_only=True):
         peak, blocks = _peak_and_blocks(spectra)
         # Readers pad the item with the value that the frames of silence, which are left out, would have had.
         lowest = peak - WHISPER_RANGE
-        silence = np.full(1, max(lowest, WHISPER_SILENCE), np.float32)
-        pad = float(self.cast(silence, item.name)[0])
+        silence = max(lowest, WHISPER_SILENCE)
+        pad = float(self.computed_dtype.type(silence))
         item.facts["pad"] = max(pad, item.facts.get("pad", pad))  # Of several channels, the loudest counts.
-        return (np.maximum(block, lowest, out=block) for block in blocks)
+        return _raised_to(lowest, blocks)
 
 
 def _frame_count(length: int, width: int, hop: int) -> int:
@@ -390,6 +390,11 @@ def _peak_and_blocks(spectra: Spectra) -> tuple[np.float32, Iterator[np.ndarray]
         else:
             held.clear()
     return peak, iter(held) if held else spectra()
+
+
+def _raised_to(lowest: np.floating, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Raise lower values to `lowest`, in place. With a single number, `np.maximum` takes three times as long."""
+    return (block.clip(lowest, np.inf, out=block) for block in blocks)
 
 
 def _check_band(low: float, high: float, rate: int) -> None:

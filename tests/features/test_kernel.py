@@ -14,7 +14,7 @@ from helpers import assert_same, build, process, sound, write
 from featcache import FeatureDataset
 from featcache.features.kernel.blocks import as_halves, summarise
 from featcache.features.kernel.compiler import compile_kernel
-from featcache.features.kernel.spectrum import Spectrum
+from featcache.features.kernel.spectrum import Mirror, Spectrum
 from featcache.features.kernel.target import Target, chosen_target
 from featcache.store.moments import SQUARES
 
@@ -149,3 +149,17 @@ def test_a_kernel_that_cannot_be_compiled_or_loaded_gives_one_message(library):
     assert done.returncode == 1
     assert done.stderr.count("cannot be compiled or loaded (ImportError: needs NumPy 1.0 or less)") == 1
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_reflections_equal_numpys_padding(seed):
+    random = np.random.default_rng(seed)
+    signal = random.normal(size=random.choice([1, 2, 3, 17, 300])).astype(np.float32)
+    mirror = Mirror(len(signal) + random.choice([0, 40]), repeats_ends=seed % 2 == 0)
+    filled = np.pad(signal, (0, mirror.length - len(signal)))
+    padded = np.pad(filled, 100, "symmetric" if mirror.repeats_ends else "reflect")
+    spectrum = Spectrum(np.ones(16), 16, 5, None)
+    frames = (len(padded) - 16) // 5 + 1
+    (reflected,) = spectrum(signal, -100, frames, mirror)
+    (expected,) = spectrum(padded, 0, frames)
+    assert np.array_equal(reflected, expected)

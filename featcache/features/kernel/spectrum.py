@@ -117,26 +117,20 @@ def _with_zeros(signal: Signal, start: int, stop: int) -> np.ndarray:
 
 
 def _with_reflections(signal: Signal, mirror: Mirror, start: int, stop: int) -> np.ndarray:
-    """Return the samples from `start` up to `stop`, which outside the signal are its reflections."""
-    inside_start = min(max(start, 0), stop)
-    inside_stop = max(min(stop, mirror.length), inside_start)
-    parts = []
-    if start < inside_start:
-        parts.append(_reflected(signal, mirror, np.arange(start, inside_start)))
-    if inside_start < inside_stop:
-        parts.append(_with_zeros(signal, inside_start, inside_stop))
-    if inside_stop < stop:
-        parts.append(_reflected(signal, mirror, np.arange(inside_stop, stop)))
-    return np.concatenate(parts)
-
-
-def _reflected(signal: Signal, mirror: Mirror, places: np.ndarray) -> np.ndarray:
-    """Return the samples that are seen at some places outside the signal. A short one is reflected back and forth."""
+    """Return the samples from `start` up to `stop` of a signal that runs forwards and backwards without end."""
     period = 2 * mirror.length if mirror.repeats_ends else max(2 * mirror.length - 2, 1)
-    phases = places % period
-    originals = np.minimum(phases, period - mirror.repeats_ends - phases)
-    lowest = int(originals.min())  # A long signal lies on disk, and can only be sliced.
-    return _with_zeros(signal, lowest, int(originals.max()) + 1)[originals - lowest]
+    parts = []
+    while start < stop:
+        phase = start % period
+        if phase < mirror.length:
+            count = min(mirror.length - phase, stop - start)
+            parts.append(_with_zeros(signal, phase, phase + count))
+        else:
+            count = min(period - phase, stop - start)
+            end = period - phase if mirror.repeats_ends else period - phase + 1
+            parts.append(_with_zeros(signal, end - count, end)[::-1])
+        start += count
+    return np.concatenate(parts)
 
 
 def _one_filter_per_bin(bins: int) -> tuple[np.ndarray, np.ndarray]:
