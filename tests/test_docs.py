@@ -69,7 +69,8 @@ import sys, types, distributed
 def cluster(**_):
     loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     made = distributed.LocalCluster(n_workers=1, processes=False, **loopback)
-    made.scale = lambda jobs: None
+    scale = made.scale
+    made.scale = lambda workers=1, jobs=None: scale(workers)  # A cluster that closes scales itself to 0 first.
     return made
 sys.modules["dask_jobqueue"] = types.SimpleNamespace(SLURMCluster=cluster)
 """
