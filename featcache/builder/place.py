@@ -10,8 +10,8 @@ from featcache.builder.keys import first_places, shortened
 from featcache.builder.plan import Plan, keys_in
 from featcache.store.description import is_hidden
 from featcache.store.shard import Shard
+from featcache.workers.jobs import changed_text
 from featcache.workers.tasks import TaskResult
-from featcache.workers.work import changed_text
 
 StepType = tuple[str, tuple[int, ...]]  # A dtype, and the shape of one step.
 

@@ -159,7 +159,7 @@ def refuse_unwritable_paths(listing: Listing) -> None:
 def files_in(*numbers: np.ndarray) -> np.ndarray:
     """Give each file number in these arrays once, leaving out the -1 that stands for none."""
     joined = np.concatenate([np.empty(0, np.int64), *numbers])
-    return np.flatnonzero(np.bincount(joined[joined >= 0]))
+    return np.flatnonzero(np.bincount(joined[joined >= 0]))  # `np.unique` would have every build import `np.ma`.
 
 
 def _outwait_clock(newest_ns: int) -> None:

@@ -51,6 +51,7 @@ def _sorted_by_class(order: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return order[np.argsort(narrow, kind="stable")]
 
 
+# The quotes spare a build without splits the import of `np.random`.
 def _interleaved(order: np.ndarray, strata: np.ndarray, random: "np.random.Generator") -> np.ndarray:
     """Spread each class evenly along the order, so that any stretch of it has its share of each."""
     counts = np.bincount(strata[order])
