@@ -12,6 +12,7 @@ PEERS = Path(__file__).with_name("peers.py")
 # The module that a peer needs, where that is not its name.
 NEEDS = {"dali": "nvidia.dali", "script": "torch", "asrfront_flushed": "asrfront"}
 NATIVE_PEERS = ("asrfront", "dali")
+SLOW_PEER_RUNS = 2  # At most. Only asrfront is close enough to need more, and it takes turns with featcache.
 LOGMEL = {"kind": "logmel"}
 SERIES = {"kind": "series"}
 
@@ -35,6 +36,12 @@ def installed(peers):
             print(f"{module} is not installed, so it is left out.", file=sys.stderr)
 
 
+def read_into_page_cache(source):
+    """A system may drop idle files from it."""
+    for file in source.rglob("*.*"):
+        file.read_bytes()
+
+
 def compare(bench, case, corpus, field, goal, peers=("script",), native_goal=None, chunk=None):
     """Race the peers. Native ones get a row of their own, with `native_goal`."""
     if not bench.wants(case):
@@ -43,14 +50,13 @@ def compare(bench, case, corpus, field, goal, peers=("script",), native_goal=Non
     chunking = ["--set", f"items.chunk={chunk}"] if chunk else []
     commands = {"featcache": command(bench, source, field, *chunking)}
     commands |= {name: peer_command(bench, name, source, field | {"chunk": chunk}) for name in installed(peers)}
-    # The closest rivals take turns. The runs of each other peer follow one another, so that the later ones find its
-    # large libraries in the page cache.
-    rivals = [name for name in commands if name.startswith(("featcache", "asrfront"))]
-    times = {}
-    for names in [rivals, *([name] for name in commands if name not in rivals)]:
-        for file in source.rglob("*.*"):  # A system may drop idle files from its page cache.
-            file.read_bytes()
-        times |= bench.race({name: commands[name] for name in names}, **PEER_ENVIRONMENT)
+    rivals = {name: commands.pop(name) for name in list(commands) if name.startswith(("featcache", "asrfront"))}
+    read_into_page_cache(source)
+    times = bench.race(rivals, **PEER_ENVIRONMENT)
+    for name, arguments in commands.items():
+        # These runs follow one another, so that the later one finds the peer's large libraries in the page cache.
+        read_into_page_cache(source)
+        times[name] = bench.process(arguments, repeats=min(bench.repeats, SLOW_PEER_RUNS), **PEER_ENVIRONMENT)
     ours = times.pop("featcache")
     if flushed := times.pop("asrfront_flushed", None):
         yield Row(f"{case}, against native code that flushes", ours, "s", {"asrfront": flushed})
