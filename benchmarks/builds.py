@@ -85,7 +85,8 @@ def audio(bench):
         ("10 h of FLAC", clips(bench, "flac"), 2.5, 1),
         ("2 h of 48 kHz MP3", clips(bench, "mp3", 48000, files=600), 2, 1),
     ):
-        yield from compare(bench, case, corpus, LOGMEL, goal, peers, native_goal)
+        able = [name for name in peers if name != "dali" or "MP3" not in case]  # DALI reads no MP3.
+        yield from compare(bench, case, corpus, LOGMEL, goal, able, native_goal)
 
 
 def toolkits(bench):

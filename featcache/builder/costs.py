@@ -13,8 +13,8 @@ FILE_REQUEST = 150_000
 ROW_REQUEST = 15_000
 
 # The parent could do so much work in the time that it takes to fork workers, or to start them afresh.
-FORKING = 6e7
-STARTING_AFRESH = 3e8
+FORKING = 1.2e8
+STARTING_AFRESH = 6e8
 
 SMALLEST_TASK = 32e6
 MOST_GROWTH = 8

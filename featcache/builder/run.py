@@ -1,5 +1,6 @@
 """Carry out a plan: choose where its tasks run, show progress and gather the results."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +25,7 @@ from featcache.workers.state import share_stored_keys
 from featcache.workers.tasks import Task, TaskResult
 
 CHECKED_SOURCES = 8  # So many must be visible to each worker of a cluster.
-PATIENCE = 1.0  # In seconds. Work that has taken so long, and has as much to go, is worth starting workers for.
+PATIENCE = 2.0  # In seconds. Work that has taken so long, and has as much to go, is worth starting workers for.
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,19 @@ class Workers:
 
     def count(self) -> int:
         """Give the most processes to use."""
+        if self.jobs:
+            return self.jobs
         from joblib import cpu_count
 
-        return self.jobs or cpu_count()
+        return cpu_count()
 
     def seem_needless(self, plan: Plan, backlog: Backlog) -> bool:
         """Tell whether, going by its cost, a backlog is done sooner without workers."""
         if self.scheduler or self.jobs == 1 or self._may_crash(plan, backlog.fields):
             return False
         cost = backlog.waiting_cost()
-        if cost <= costs.FORKING:  # This spares the imports that it takes to count the cores.
+        # The best case is tried first, since the imports behind the true one would delay a small job by a tenth.
+        if not costs.pays_for_workers(cost, self.jobs or os.cpu_count() or 1, by_fork=True):
             return True
         workers = min(self.count(), len(backlog.waiting))
         return not costs.pays_for_workers(cost, workers, forking.is_safe())
