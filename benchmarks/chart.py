@@ -19,8 +19,9 @@ CASES = (
 )
 # Each series of bars: its legend, what follows a case's name in its rows, its colour and its offset.
 SERIES = (
-    ("against the fastest peer, native code (asrfront or DALI)", ", against native code", "#e8833a", -0.2),
-    ("against a joblib script or datasets", "", "#2a6fb0", 0.2),
+    ("against the fastest peer, in C", ", against native code", "#e8833a", -0.28),
+    ("the same, if it also waits for the disk", ", against native code that flushes", "#f3c49f", 0),
+    ("against a joblib script or datasets", "", "#2a6fb0", 0.28),
 )
 
 
@@ -31,12 +32,12 @@ def read_rows(path):
 
 
 def draw(rows):
-    figure = Figure((8, 4.2), layout="constrained")
+    figure = Figure((8, 5), layout="constrained")
     axis = figure.subplots()
     for legend, suffix, colour, offset in SERIES:
         places = np.flatnonzero([case + suffix in rows for case in CASES])
         shown = [rows[CASES[place] + suffix] for place in places]
-        bars = axis.barh(places + offset, [row.ratio for row in shown], 0.38, color=colour, label=legend)
+        bars = axis.barh(places + offset, [row.ratio for row in shown], 0.26, color=colour, label=legend)
         labels = [f"{row.ratio:.{1 if row.ratio >= 2 else 2}f}x {row.peer[0]}" for row in shown]
         axis.bar_label(bars, labels, padding=3, fontsize=9, bbox={"color": "white", "pad": 0})
     axis.axvline(1, color="#333", linewidth=0.8, linestyle=":")
@@ -45,7 +46,7 @@ def draw(rows):
     axis.margins(x=0.2)
     axis.invert_yaxis()
     axis.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=9)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
     return figure
 
 
