@@ -12,7 +12,8 @@ PEERS = Path(__file__).with_name("peers.py")
 # The module that a peer needs, where that is not its name.
 NEEDS = {"dali": "nvidia.dali", "script": "torch", "asrfront_flushed": "asrfront"}
 NATIVE_PEERS = ("asrfront", "dali")
-SLOW_PEER_RUNS = 2  # At most. Only asrfront is close enough to need more, and it takes turns with featcache.
+TAKING_TURNS = ("featcache", "asrfront", "asrfront_flushed")  # Only these are close enough to need many runs.
+SLOW_PEER_RUNS = 2  # The most runs of any other peer.
 LOGMEL = {"kind": "logmel"}
 SERIES = {"kind": "series"}
 
@@ -37,7 +38,7 @@ def installed(peers):
 
 
 def read_into_page_cache(source):
-    """A system may drop idle files from it."""
+    """Read the sources, since a system may drop idle files from its page cache."""
     for file in source.rglob("*.*"):
         file.read_bytes()
 
@@ -50,10 +51,11 @@ def compare(bench, case, corpus, field, goal, peers=("script",), native_goal=Non
     chunking = ["--set", f"items.chunk={chunk}"] if chunk else []
     commands = {"featcache": command(bench, source, field, *chunking)}
     commands |= {name: peer_command(bench, name, source, field | {"chunk": chunk}) for name in installed(peers)}
-    rivals = {name: commands.pop(name) for name in list(commands) if name.startswith(("featcache", "asrfront"))}
+    rivals = {name: arguments for name, arguments in commands.items() if name in TAKING_TURNS}
+    slow_peers = {name: arguments for name, arguments in commands.items() if name not in TAKING_TURNS}
     read_into_page_cache(source)
     times = bench.race(rivals, **PEER_ENVIRONMENT)
-    for name, arguments in commands.items():
+    for name, arguments in slow_peers.items():
         # These runs follow one another, so that the later one finds the peer's large libraries in the page cache.
         read_into_page_cache(source)
         times[name] = bench.process(arguments, repeats=min(bench.repeats, SLOW_PEER_RUNS), **PEER_ENVIRONMENT)

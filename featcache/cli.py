@@ -21,6 +21,7 @@ INTERRUPTED = 130  # The exit status that shells use for Ctrl-C.
 NO_RESULT = {"items": 0, "computed": 0, "reused": 0, "failed": [], "fields": {}, "splits": {}, "warnings": []}
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON on stdout.")]
+# Paths have `readable=False`, which turns off typer's own check. The commands word their errors themselves.
 
 app = typer.Typer(
     add_completion=False,

@@ -63,7 +63,7 @@ def test_the_architecture_page_names_modules_that_exist():
         ),
         (
             "import featcache.cli as c; c.app(['inspect', cache], standalone_mode=False)",
-            "torch numba joblib matplotlib pandas",
+            "torch numba joblib matplotlib pandas pydantic",
         ),
         ("f.Extractor; import featcache.workers.work, featcache.workers.processes", "torch numba librosa pyarrow"),
         ("f.build(cache + '/../clips', 'new', 1, set={'split.fractions': {'a': 0.5, 'b': 0.5}})", "torch pandas"),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from featcache.audio import signals, wav
+from featcache.audio import levels, signals, wav
 from featcache.audio.blocks import Blocks, as_floats, gain, signed
 from featcache.audio.decode import decode
 from featcache.audio.resample import resample
@@ -202,7 +202,7 @@ class Meter:
         """Take note of a block, and hand it on as int16 or as floats. Refuse samples that are not finite."""
         if block.dtype != np.int16:
             block = as_floats(block)
-        peak = _largest_size(block) * gain(block)
+        peak = _largest_magnitude(block) * gain(block)
         if not math.isfinite(peak):
             raise DataError(f"{self._name} has samples that are NaN or infinite. Export it again.")
         if peak >= FULL_SCALE:
@@ -213,7 +213,7 @@ class Meter:
         return block
 
 
-def _largest_size(block: np.ndarray) -> float:
+def _largest_magnitude(block: np.ndarray) -> float:
     if len(block) < SHORT_BLOCK:
         return max(block.item(block.argmax()), -block.item(block.argmin()))
-    return max(block.max().item(), -block.min().item())
+    return levels.peak([block])

@@ -138,7 +138,10 @@ class Cache:
         run: Callable[..., Iterator[np.ndarray]] = map,
         summariser: Summariser = summarise,
     ) -> np.ndarray:
-        """Give the moments of all the spans together. `run` is a `map`, which may be a parallel one."""
+        """Give the moments of all the spans together.
+
+        Spans without stored moments are read and given to `summariser` through `run`, a `map` that may be parallel.
+        """
         about = self.description.stored_field(field)
         stored = self._has_stored_moments(field, spans)
         positions = spans.positions[stored]

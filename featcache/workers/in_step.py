@@ -20,7 +20,7 @@ def in_groups(jobs: list[Job]) -> Iterator[list[Job]]:
     group_bytes = 0
     for job in jobs:
         size = job.source.size if job.source else 0
-        if size <= 0:
+        if size <= 0:  # A command's output or a block of rows may have any size, so such a job stays alone.
             size = MOST_BYTES
         if group and (len(group) == MOST_TOGETHER or group_bytes + size > MOST_BYTES):
             yield group
